@@ -1,0 +1,1 @@
+ingot_component(support INTO ingot_core LIBRARIES xxhash)
