@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "backends/cuda/launch.h"
+#include "backends/cuda/target.h"
+#include "plan/device.h"
+
+namespace ingot::cuda {
+
+/// The tactics that share a name. To add one, implement this and list it in families.cpp.
+class Family {
+ public:
+  virtual ~Family() = default;
+
+  virtual std::string_view name() const = 0;
+
+  /// Empty if the problem is not this family's. Estimates leave out the cost of a launch, which all pay once.
+  virtual std::vector<Candidate> candidates(const Problem& problem, const Target& target,
+                                            const TacticOptions& options) const = 0;
+
+  /// The kernels of a choice, in order. Called when compiling and again when loading, so it is a pure function.
+  virtual std::vector<Launch> launches(const Choice& choice, const Target& target) const = 0;
+
+  /// As in Backend.
+  virtual bool packs(const Choice& /*choice*/, int /*input*/) const { return false; }
+  virtual Blob pack(const Choice& /*choice*/, int /*input*/, const Tensor& value) const { return value.bytes; }
+  /// The size of what `pack` returns, so that the tuner can make weights up.
+  virtual int64_t packed_bytes(const Choice& /*choice*/, int /*input*/) const { return 0; }
+
+  /// For a vendor's library: the call that precedes the launches. The device's context is current, here and in `run`.
+  virtual std::unique_ptr<Kernel> library_call(const Choice& /*choice*/) const { return nullptr; }
+};
+
+/// Every family, in the order that breaks ties.
+std::span<const Family* const> families();
+
+}  // namespace ingot::cuda

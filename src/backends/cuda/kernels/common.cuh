@@ -1,0 +1,130 @@
+#pragma once
+
+// What every kernel needs: its argument, the dependent-launch protocol, fault reporting and wide memory access.
+
+#include "ir/scalar.h"
+
+namespace ingot::cuda {
+
+constexpr unsigned kAllLanes = 0xffffffff;
+
+struct alignas(64) TensorMap {
+  char opaque[128];
+};
+
+/// The one argument of a kernel, as loaded_kernel.cpp lays it out. No array is empty.
+template <int kMaps, int kAddresses, int kDims>
+struct Parameters {
+  TensorMap maps[kMaps];
+  unsigned* status;
+  long long step;
+  void* addresses[kAddresses + 1];
+  long long dims[kDims + 1];
+};
+
+template <int kAddresses, int kDims>
+struct Parameters<0, kAddresses, kDims> {
+  unsigned* status;
+  long long step;
+  void* addresses[kAddresses + 1];
+  long long dims[kDims + 1];
+};
+
+/// Returns once the previous kernel has finished, and lets the next one start up. Every kernel calls it, in every
+/// thread that touches global memory and in at least one thread of each block, even one with no work.
+/// Before it, a kernel reads only weights and writes no global memory.
+__device__ __forceinline__ void wait_for_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#ifndef INGOT_EARLY_TRIGGER
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+#endif
+}
+
+/// The first statement of every kernel.
+__device__ __forceinline__ void begin_kernel() {
+#if __CUDA_ARCH__ >= 900 && defined(INGOT_EARLY_TRIGGER)
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+template <class To, class From>
+__device__ __forceinline__ To bit_cast(const From& from) {
+  static_assert(sizeof(To) <= sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+template <class T>
+__device__ __forceinline__ T from_bits(unsigned long long bits) {
+  return bit_cast<T>(bits);
+}
+
+/// The faults that one thread meets. It calls `report` when it is done.
+struct Status {
+  float peak = 0;
+  bool bad_index = false;
+
+  /// Rounds a value that is stored narrow.
+  __device__ __forceinline__ scalar::F16 narrow(float value) {
+    peak = fmaxf(peak, fabsf(value));
+    return scalar::cast<scalar::F16>(value);
+  }
+
+  /// The codes are those of status_code() in plan/device.h. The first fault stays, since it causes the later ones.
+  template <class Params>
+  __device__ __forceinline__ void report(const Params& p) const {
+    constexpr float kRoundsToInfinity = 65520, kLargestFloat = 3.402823466e38f;
+    const bool overflow = peak >= kRoundsToInfinity && peak <= kLargestFloat;
+    volatile unsigned* word = p.status;
+    if ((overflow || bad_index) && *word == 0) *word = unsigned(p.step) * 4 + (bad_index ? 2 : 1);
+  }
+};
+
+/// Elements that move in one access, or in several of 16 bytes.
+template <class T, int kCount>
+struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Vector {
+  T at[kCount];
+};
+
+template <int kBytes>
+struct Word;
+template <>
+struct Word<1> {
+  using Type = unsigned char;
+};
+template <>
+struct Word<2> {
+  using Type = unsigned short;
+};
+template <>
+struct Word<4> {
+  using Type = unsigned;
+};
+template <>
+struct Word<8> {
+  using Type = uint2;
+};
+template <>
+struct Word<16> {
+  using Type = uint4;
+};
+
+/// `from` is aligned like the vector. Never `__restrict__` or `__ldg`: see docs/architecture.md on dependent launch.
+template <int kCount, class T>
+__device__ __forceinline__ Vector<T, kCount> load(const T* from) {
+  using Words =
+      Vector<typename Word<alignof(Vector<T, kCount>)>::Type, sizeof(T) * kCount / alignof(Vector<T, kCount>)>;
+  return bit_cast<Vector<T, kCount>>(Words(*reinterpret_cast<const Words*>(from)));
+}
+
+template <class T, int kCount>
+__device__ __forceinline__ void store(T* to, const Vector<T, kCount>& values) {
+  using Words =
+      Vector<typename Word<alignof(Vector<T, kCount>)>::Type, sizeof(T) * kCount / alignof(Vector<T, kCount>)>;
+  *reinterpret_cast<Words*>(to) = bit_cast<Words>(values);
+}
+
+}  // namespace ingot::cuda

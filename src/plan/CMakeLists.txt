@@ -1,0 +1,1 @@
+ingot_component(plan INTO ingot_core)
