@@ -21,6 +21,7 @@ class Blob {
   static Blob allocate(size_t size);
   static Blob copy_of(std::span<const std::byte> bytes);
   static Blob copy_of(std::string_view text) { return copy_of(std::as_bytes(std::span(text))); }
+  static Blob join(std::span<const Blob> pieces);
 
   const std::byte* data() const { return bytes_.data(); }
   /// For filling a blob that was just allocated.
@@ -28,6 +29,8 @@ class Blob {
   size_t size() const { return bytes_.size(); }
   std::span<const std::byte> bytes() const { return bytes_; }
   std::string_view text() const { return {reinterpret_cast<const char*>(data()), size()}; }
+  /// Itself, or a copy if the bytes are only borrowed.
+  Blob owned() const { return owner_ ? *this : copy_of(bytes_); }
   Blob slice(size_t offset, size_t size) const { return {owner_, bytes_.subspan(offset, size)}; }
 
  private:

@@ -6,10 +6,14 @@
 #include <string>
 #include <string_view>
 
+#include "support/blob.h"
+
 namespace ingot {
 
 /// XXH3, 64 bits: checksums and hash tables.
 uint64_t hash_bytes(std::span<const std::byte> bytes);
+/// What hash_bytes gives for the pieces, joined.
+uint64_t hash_pieces(std::span<const Blob> pieces);
 
 /// XXH3, 128 bits, as 32 hex digits: keys that stand for their content.
 std::string digest(std::string_view text);

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <link.h>
 #include <sched.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -12,6 +13,7 @@
 #include <cerrno>
 #include <fstream>
 #include <mutex>
+#include <random>
 #include <system_error>
 #include <thread>
 #include <vector>
@@ -35,14 +37,70 @@ struct Descriptor {
   int fd;
 };
 
-}  // namespace
-
-Blob read_file(const std::filesystem::path& path) {
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+size_t size_of_regular_file(const Descriptor& file, const std::filesystem::path& path) {
   struct stat status{};
   if (file.fd < 0 || fstat(file.fd, &status) != 0) fail("read", path);
   require(S_ISREG(status.st_mode), "cannot read '{}': it is not a regular file", path.string());
-  Blob blob = Blob::allocate(status.st_size);
+  return status.st_size;
+}
+
+/// Without O_NONBLOCK, opening a pipe would wait for a writer.
+constexpr int kForReading = O_RDONLY | O_CLOEXEC | O_NONBLOCK;
+
+void write_all(const Descriptor& file, std::span<const Blob> pieces, const std::filesystem::path& path) {
+  for (const Blob& piece : pieces) {
+    for (size_t done = 0; done < piece.size();) {
+      const ssize_t count = write(file.fd, piece.data() + done, piece.size() - done);
+      if (count < 0 && errno != EINTR) fail("write", path);
+      done += std::max<ssize_t>(count, 0);
+    }
+  }
+}
+
+/// Whether `path` is something like /dev/null or a pipe, which must be written to and not replaced.
+bool is_stream(const std::filesystem::path& path) {
+  std::error_code missing;
+  const std::filesystem::file_status status = std::filesystem::status(path, missing);
+  require(!is_directory(status), "cannot write '{}': it is a folder", path.string());
+  return is_other(status);
+}
+
+/// A new file beside `path`, which disappears unless it is committed.
+class Replacement {
+ public:
+  explicit Replacement(const std::filesystem::path& path)
+      : path_(path),
+        target_(through_links(path)),
+        temporary_(target_.parent_path() / fmt::format(".ingot-{:08x}-{}.tmp", std::random_device()(), getpid())),
+        file_(open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
+    if (file_.fd < 0) fail("write", path_);
+  }
+  Replacement(const Replacement&) = delete;
+  ~Replacement() { unlink(temporary_.c_str()); }
+
+  void commit(std::span<const Blob> pieces) const {
+    if (struct stat old{}; stat(target_.c_str(), &old) == 0) fchmod(file_.fd, old.st_mode & ACCESSPERMS);
+    write_all(file_, pieces, path_);
+    if (rename(temporary_.c_str(), target_.c_str()) != 0) fail("write", path_);
+  }
+
+ private:
+  static std::filesystem::path through_links(const std::filesystem::path& path) {
+    require(path.has_filename(), "cannot write '{}': it names no file", path.string());
+    std::error_code missing;
+    const std::filesystem::path target = std::filesystem::canonical(path, missing);
+    return missing ? path : target;
+  }
+
+  std::filesystem::path path_, target_, temporary_;
+  Descriptor file_;
+};
+
+}  // namespace
+
+Blob read_file(const std::filesystem::path& path) {
+  const Descriptor file(open(path.c_str(), kForReading));
+  Blob blob = Blob::allocate(size_of_regular_file(file, path));
   for (size_t done = 0; done < blob.size();) {
     const ssize_t count = read(file.fd, blob.mutable_data() + done, blob.size() - done);
     if (count < 0 && errno != EINTR) fail("read", path);
@@ -52,24 +110,25 @@ Blob read_file(const std::filesystem::path& path) {
   return blob;
 }
 
+Blob map_file(const std::filesystem::path& path) {
+  const Descriptor file(open(path.c_str(), kForReading));
+  const size_t size = size_of_regular_file(file, path);
+  if (size == 0) return {};
+  void* memory = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.fd, 0);
+  if (memory == MAP_FAILED) fail("map", path);
+  return {std::shared_ptr<void>(memory, [size](void* p) { munmap(p, size); }),
+          {static_cast<const std::byte*>(memory), size}};
+}
+
 void write_file(const std::filesystem::path& path, std::span<const Blob> pieces) {
-  static std::atomic<int> serial;
-  const auto temporary = path.parent_path() / fmt::format(".ingot-{}-{}.tmp", getpid(), serial++);
-  const Descriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-  if (file.fd < 0) fail("write", path);
-  try {
-    for (const Blob& piece : pieces) {
-      for (size_t done = 0; done < piece.size();) {
-        const ssize_t count = write(file.fd, piece.data() + done, piece.size() - done);
-        if (count < 0 && errno != EINTR) fail("write", path);
-        done += std::max<ssize_t>(count, 0);
-      }
-    }
-    if (rename(temporary.c_str(), path.c_str()) != 0) fail("write", path);
-  } catch (const Error&) {
-    unlink(temporary.c_str());
-    throw;
-  }
+  if (!is_stream(path)) return Replacement(path).commit(pieces);
+  const Descriptor stream(open(path.c_str(), O_WRONLY | O_CLOEXEC));
+  if (stream.fd < 0) fail("write", path);
+  write_all(stream, pieces, path);
+}
+
+void check_writable(const std::filesystem::path& path) {
+  if (!is_stream(path)) const Replacement trial(path);
 }
 
 std::optional<std::string> environment_variable(const char* name) {

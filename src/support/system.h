@@ -14,8 +14,14 @@ namespace ingot {
 /// The whole file. Errors name the path and the system's reason.
 Blob read_file(const std::filesystem::path& path);
 
+/// The same, but pages are read when they are touched. The file may be replaced meanwhile, but not cut short.
+Blob map_file(const std::filesystem::path& path);
+
 /// Writes `pieces` to a temporary file beside `path` and renames it, so that `path` is always whole.
 void write_file(const std::filesystem::path& path, std::span<const Blob> pieces);
+
+/// Throws what write_file would, and leaves nothing behind: for failing before long work rather than after it.
+void check_writable(const std::filesystem::path& path);
 
 std::optional<std::string> environment_variable(const char* name);
 
