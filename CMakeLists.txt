@@ -16,8 +16,16 @@ add_library(ingot_core SHARED)
 
 foreach(folder IN ITEMS
     src/support src/ir src/passes src/plan src/backends/reference src/backends/cpu src/backends/cuda src/engine
-    src/runtime src/build src/network src/onnx src/plugins src/api tools/trtexec examples python tests)
+    src/runtime src/build src/network src/onnx src/plugins src/api tools/trtexec examples tests)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
+  endif()
+endforeach()
+
+# What a user runs and installs, without the examples and tests.
+add_custom_target(ingot_product)
+foreach(target IN ITEMS ingot_core ingot ingot_onnx ingot_cpu trtexec)
+  if(TARGET ${target})
+    add_dependencies(ingot_product ${target})
   endif()
 endforeach()

@@ -17,12 +17,13 @@ target_link_libraries(ingot_testing PUBLIC ingot_test_options ingot_core)
 target_precompile_headers(ingot_testing REUSE_FROM ingot_test_precompiled)
 
 # ingot_test(NAME [LIBRARIES...]) builds the .cpp files of the current folder into bin/NAME_test.
+# It runs in the top folder of the checkout, so it names data files relative to that.
 function(ingot_test name)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp)
   add_executable(${name}_test ${sources})
   target_link_libraries(${name}_test PRIVATE ingot_testing GTest::gtest_main ${ARGN})
   target_precompile_headers(${name}_test REUSE_FROM ingot_test_precompiled)
-  add_test(NAME ${name} COMMAND ${name}_test)
+  add_test(NAME ${name} COMMAND ${name}_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endfunction()
 
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt backends/*/CMakeLists.txt)
