@@ -34,7 +34,8 @@ class FusionRules {
   /// Whether `epilogue` can run inside `core`'s kernel. It is Map and Cast nodes in order, of which only the last is
   /// read from outside. Their other operands come from memory, with any strides, or are broadcast scalars.
   virtual bool takes_epilogue(const Node& core, std::span<const Node* const> epilogue) const = 0;
-  /// Whether `core` works well on an input in memory with these strides, which are not dense. If not, it gets a copy.
+  /// Whether `core` works well on an input in memory that is not dense, or is stored narrower than its type.
+  /// If not, it gets a copy.
   virtual bool reads_in_place(const Node& core, int input, const Operand& operand) const = 0;
   /// The same for its result. A pointwise group writes with any strides.
   virtual bool writes_in_place(const Node& core, const Operand& operand) const = 0;
@@ -55,6 +56,8 @@ class Backend {
   /// The last rewrite before planning. Decomposes the composites that this back end has no kernel for.
   virtual Graph lower(const Graph& graph) const = 0;
   virtual const FusionRules& fusion_rules() const = 0;
+  /// Whether its executor can run the steps of a wave side by side.
+  virtual bool overlaps_steps() const { return false; }
 
   /// Best estimate first. At least one needs no workspace; none at all means "not supported".
   virtual std::vector<Candidate> candidates(const Problem& problem, const TacticOptions& options) const = 0;

@@ -42,10 +42,9 @@ class Kernel {
   virtual bool replayable() const { return true; }
 };
 
-/// Where a step stands among the lanes, which may run side by side.
+/// Steps run in waves. Those of one wave share no memory that one of them writes, so they may run side by side.
 struct Ordering {
-  int lane = 0;
-  std::vector<int> after;  ///< Earlier steps of other lanes that must be complete, by their place in the program.
+  bool joins_wave = false;  ///< It belongs to the wave of the step before it.
 };
 
 struct BoundStep {
