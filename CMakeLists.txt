@@ -22,10 +22,4 @@ foreach(folder IN ITEMS
   endif()
 endforeach()
 
-# What a user runs and installs, without the examples and tests.
-add_custom_target(ingot_product)
-foreach(target IN ITEMS ingot_core ingot ingot_onnx ingot_cpu trtexec)
-  if(TARGET ${target})
-    add_dependencies(ingot_product ${target})
-  endif()
-endforeach()
+include(cmake/Package.cmake)

@@ -25,7 +25,7 @@ def pytest_runtest_setup(item):
 def private_cache(tmp_path_factory):
     """Keeps the kernels and plans that tests make out of the user's cache folder."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("INGOT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
 
 
