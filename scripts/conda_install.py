@@ -9,7 +9,7 @@ import rattler
 
 async def add_packages(prefix: Path, specs: list[str], no_deps: bool) -> None:
     solved = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
-    named = {spec.split("=")[0] for spec in specs}
+    named = {spec.split()[0] for spec in specs}
     # rattler makes the prefix hold exactly the records that it is given, so the present ones are passed again.
     present = [rattler.PrefixRecord.from_path(path) for path in prefix.glob("conda-meta/*.json")]
     records = {record.name.normalized: record for record in present}
