@@ -27,8 +27,6 @@ class Family {
   /// As in Backend.
   virtual bool packs(const Choice& /*choice*/, int /*input*/) const { return false; }
   virtual Blob pack(const Choice& /*choice*/, int /*input*/, const Tensor& value) const { return value.bytes; }
-  /// The size of what `pack` returns, so that the tuner can make weights up.
-  virtual int64_t packed_bytes(const Choice& /*choice*/, int /*input*/) const { return 0; }
 
   /// For a vendor's library: the call that precedes the launches. The device's context is current, here and in `run`.
   virtual std::unique_ptr<Kernel> library_call(const Choice& /*choice*/) const { return nullptr; }

@@ -7,6 +7,7 @@
 #include <limits>
 #include <vector>
 
+#include "ir/dispatch.h"
 #include "support/error.h"
 
 namespace ingot::cuda {
@@ -18,8 +19,6 @@ size_t find_or_append(std::vector<T>& items, const T& item) {
   if (index == items.size()) items.push_back(item);
   return index;
 }
-
-bool is_narrow_float(DType dtype) { return is_float(dtype) && size_of(dtype) < 4; }
 
 std::string map_expression(const Node& node, Fn fn, std::span<const std::string> operands) {
   std::vector<std::string> arguments(operands.begin(), operands.end());
@@ -64,7 +63,7 @@ std::string literal(const Tensor& scalar) {
 std::string elementwise_expression(const Node& node, std::span<const std::string> operands) {
   if (const auto* map = node.op.as<Map>()) return map_expression(node, map->fn, operands);
   const DType to = node.results[0].dtype;
-  if (node.op.is<Bitcast>()) return fmt::format("bit_cast<{}>({})", type_name(to), operands[0]);
+  if (node.op.is<Bitcast>()) return fmt::format("scalar::bitcast<{}>({})", type_name(to), operands[0]);
   invariant(node.op.is<Cast>(), "not an elementwise node");
   if (node.notes.storage == DType::f16 && to == DType::f16 && node.inputs[0].dtype() == DType::f32) {
     return fmt::format("status.narrow({})", operands[0]);
@@ -101,7 +100,8 @@ Launch KernelWriter::finish(Launch launch, std::string_view body, int blocks_per
   launch.dims = std::move(arguments_.dims);
   launch.source = fmt::format(
       "#include \"{}\"\nusing namespace ingot;\nusing namespace ingot::cuda;\nusing Params = Parameters<{}, {}, {}>;\n"
-      "{}extern \"C\" __global__ void __launch_bounds__({}, {}) {}(const __grid_constant__ Params p) {{\n{}\n}}\n",
+      "{}extern \"C\" __global__ void __launch_bounds__({}, {}) {}(const __grid_constant__ Params p) {{\n"
+      "enter_kernel(p);\n[&] {{\n{}\n}}();\nleave_kernel(p);\n}}\n",
       header_, launch.maps.size(), launch.addresses.size(), launch.dims.size(), text_, launch.threads,
       blocks_per_multiprocessor, launch.name, body);
   return launch;

@@ -12,12 +12,24 @@ struct alignas(64) TensorMap {
   char opaque[128];
 };
 
+/// How a launch overlaps its neighbours in the stream. loaded_kernel.h has the same values.
+enum class Overlap : unsigned {
+  /// Lets the next kernel start up at once.
+  eager,
+  /// Lets the next kernel start only after its own wait, which tells that kernel that all earlier ones have finished.
+  leads_wave,
+  /// Needs nothing from the kernels since the wave's leader, and so runs beside them. It waits for them last, so that
+  /// its own end still implies theirs.
+  joins_wave,
+};
+
 /// The one argument of a kernel, as loaded_kernel.cpp lays it out. No array is empty.
 template <int kMaps, int kAddresses, int kDims>
 struct Parameters {
   TensorMap maps[kMaps];
   unsigned* status;
-  long long step;
+  unsigned step;
+  Overlap overlap;
   void* addresses[kAddresses + 1];
   long long dims[kDims + 1];
 };
@@ -25,27 +37,40 @@ struct Parameters {
 template <int kAddresses, int kDims>
 struct Parameters<0, kAddresses, kDims> {
   unsigned* status;
-  long long step;
+  unsigned step;
+  Overlap overlap;
   void* addresses[kAddresses + 1];
   long long dims[kDims + 1];
 };
 
-/// Returns once the previous kernel has finished, and lets the next one start up. Every kernel calls it, in every
-/// thread that touches global memory and in at least one thread of each block, even one with no work.
-/// Before it, a kernel reads only weights and writes no global memory.
-__device__ __forceinline__ void wait_for_previous_kernel() {
+/// Returns once the kernel's inputs are ready. Every kernel calls it, in every thread that touches activations and in
+/// at least one thread of each block, even one with no work. Before it, a kernel reads only weights and writes no
+/// global memory.
+template <class Params>
+__device__ __forceinline__ void wait_for_previous_kernel([[maybe_unused]] const Params& p) {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-#ifndef INGOT_EARLY_TRIGGER
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
+  if (p.overlap == Overlap::joins_wave) {
+    asm volatile("fence.acquire.gpu;" ::: "memory");
+  } else {
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    if (p.overlap == Overlap::leads_wave) asm volatile("griddepcontrol.launch_dependents;");
+  }
 #endif
 }
 
-/// The first statement of every kernel.
-__device__ __forceinline__ void begin_kernel() {
-#if __CUDA_ARCH__ >= 900 && defined(INGOT_EARLY_TRIGGER)
-  asm volatile("griddepcontrol.launch_dependents;");
+/// KernelWriter puts these two around every kernel's body.
+template <class Params>
+__device__ __forceinline__ void enter_kernel([[maybe_unused]] const Params& p) {
+#if __CUDA_ARCH__ >= 900
+  if (p.overlap != Overlap::leads_wave) asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+template <class Params>
+__device__ __forceinline__ void leave_kernel([[maybe_unused]] const Params& p) {
+#if __CUDA_ARCH__ >= 900
+  const unsigned anywhere_else = blockIdx.x | blockIdx.y | blockIdx.z | threadIdx.x;
+  if (p.overlap == Overlap::joins_wave && !anywhere_else) asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
@@ -79,7 +104,7 @@ struct Status {
     constexpr float kRoundsToInfinity = 65520, kLargestFloat = 3.402823466e38f;
     const bool overflow = peak >= kRoundsToInfinity && peak <= kLargestFloat;
     volatile unsigned* word = p.status;
-    if ((overflow || bad_index) && *word == 0) *word = unsigned(p.step) * 4 + (bad_index ? 2 : 1);
+    if ((overflow || bad_index) && *word == 0) *word = p.step * 4 + (bad_index ? 2 : 1);
   }
 };
 
