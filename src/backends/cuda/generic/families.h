@@ -1,0 +1,20 @@
+#pragma once
+
+// The kernels that are built around generated pointwise code. All take any prologue, any epilogue and any strides,
+// except that Suppress takes no epilogue.
+
+#include <span>
+
+#include "backends/cuda/family.h"
+
+namespace ingot::cuda {
+
+/// Between them they solve every problem whose core is a primitive, a Softmax or a Normalize, with no workspace.
+std::span<const Family* const> generic_families();
+
+/// Whether a composite is better left whole than decomposed.
+bool runs_composite(const Node& node);
+
+const Family& pointwise_family();
+
+}  // namespace ingot::cuda

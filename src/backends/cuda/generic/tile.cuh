@@ -1,0 +1,49 @@
+#pragma once
+
+// What the generated structs of tile.h call, and what the templates hold them in.
+
+#include "backends/cuda/kernels/common.cuh"
+
+namespace ingot::cuda {
+
+/// Lives in registers, as long as its indices are known when compiling.
+template <class T, int kCount>
+struct Array {
+  static constexpr int kSize = kCount;
+  T at[kCount];
+};
+
+/// {make(0), make(1), ...}, for elements that have no default value.
+template <int kCount, class Make, class... Made>
+__device__ __forceinline__ auto make_array(const Make& make, const Made&... made) {
+  if constexpr (sizeof...(Made) == kCount) {
+    return Array<decltype(make(0)), kCount>{{made...}};
+  } else {
+    return make_array<kCount>(make, made..., make(static_cast<int>(sizeof...(Made))));
+  }
+}
+
+template <class T>
+__device__ __forceinline__ T zero() {
+  return T{};
+}
+
+/// Zeros unless `condition` holds. The choice is made on whole words, which a predicated load does for free.
+template <int kCount, class T>
+__device__ __forceinline__ Vector<T, kCount> load_if(bool condition, const T* from) {
+  using Bits = typename Word<sizeof(T) * kCount>::Type;
+  Bits bits{};
+  if (condition) bits = *reinterpret_cast<const Bits*>(from);
+  return bit_cast<Vector<T, kCount>>(bits);
+}
+
+template <class T, class Extent>
+__device__ __forceinline__ bool is_index(T index, Extent extent) {
+  return index >= 0 && index < extent;
+}
+
+__device__ __forceinline__ long long thread_in_grid() {
+  return static_cast<long long>(blockIdx.x) * blockDim.x + threadIdx.x;
+}
+
+}  // namespace ingot::cuda
