@@ -15,6 +15,12 @@ using Rewriter = std::function<std::vector<Value>(Builder& b, const Node& node, 
 /// Copies `graph` node by node, regions included, and drops what the outputs do not need.
 Graph rewrite(const Graph& graph, const Rewriter& rewriter);
 
+/// As `rewrite`, but regions stay as they are: for rewriters that know facts about this one graph, such as its Uses.
+Graph rewrite_outside_regions(const Graph& graph, const Rewriter& rewriter);
+
+/// Copies `graph`, with each region of its own nodes replaced by what `transform` makes of it.
+Graph transform_regions(const Graph& graph, const std::function<Graph(const Graph&)>& transform);
+
 /// Keeps inputs, whatever the outputs need, checks, and the nodes that bind the symbols that those use.
 Graph remove_dead_nodes(const Graph& graph);
 
@@ -22,6 +28,7 @@ Graph remove_dead_nodes(const Graph& graph);
 std::vector<Value> inline_region(Builder& b, const Graph& region, std::span<const Value> arguments);
 
 /// Copies `graph` over another symbol table, as when a profile narrows ranges or fixes extents.
+/// An If whose condition is then known gives way to its branch, and a ReadDims of known values to those values.
 Graph substitute_symbols(const Graph& graph, std::shared_ptr<SymbolTable> symbols,
                          const std::function<Dim(const Symbol&)>& replacement);
 
