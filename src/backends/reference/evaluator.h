@@ -1,0 +1,15 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "ir/graph.h"
+#include "plan/device.h"
+
+namespace ingot {
+
+/// Runs a step's group as evaluate.h would, but with the symbols given, and with a fault noted instead of thrown.
+std::vector<Tensor> evaluate_group(const Graph& group, std::span<const Tensor> inputs, std::span<const int64_t> symbols,
+                                   Fault& fault);
+
+}  // namespace ingot
