@@ -20,6 +20,7 @@ struct PlanOptions {
   int max_lanes = 4;         ///< How many independent branches may run side by side.
   Device* device = nullptr;  ///< To time candidates on. Without one, only the cache and the cost model choose.
   TimingCache* cache = nullptr;
+  const Plan* precedent = nullptr;  ///< A problem that this plan solves gets the same tactic, untimed.
   Progress progress;
   Log log;
 };

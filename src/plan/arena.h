@@ -1,0 +1,11 @@
+#pragma once
+
+#include "plan/plan.h"
+
+namespace ingot {
+
+/// Gives each arena buffer its offset, so that buffers whose lifetimes meet never share bytes, and sets the arena's
+/// size. A buffer lives from the first wave that touches it to the last. One with no useful bound becomes dynamic.
+void plan_arena(Program& program);
+
+}  // namespace ingot

@@ -1,0 +1,151 @@
+#include "plan/fusion.h"
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+
+#include "ir/dispatch.h"
+#include "ir/strides.h"
+
+namespace ingot {
+namespace {
+
+/// Bounds the source of one kernel, and the recursion that builds its group.
+constexpr int kMaxGroupNodes = 128;
+constexpr size_t kMaxEpilogueNodes = 32;
+
+/// Below this many elements, computing a value again for each of its uses is cheaper than one more launch.
+constexpr int64_t kCheapEvaluations = 1 << 20;
+
+bool is_indexing(const Op& op) { return op.is<Concat, Pad, Gather>(); }
+bool is_source(const Op& op) { return op.is<Input, Constant, DimValues, Iota>(); }
+
+int64_t typical_count(const Node& node) { return node.results.empty() ? 0 : node.results[0].count().typical(); }
+
+/// The cores, deepest first. Where two could take the same sum as their epilogue, the one that finishes last does,
+/// and the other is free to run early.
+std::vector<const Node*> cores_by_depth(const Graph& graph) {
+  std::vector<int> depth(graph.nodes().size());
+  std::vector<const Node*> cores;
+  for (const Node* node : graph.nodes()) {
+    for (const Value input : node->inputs) depth[node->id] = std::max(depth[node->id], depth[input.node->id]);
+    if (!is_core(node->op)) continue;
+    ++depth[node->id];
+    cores.push_back(node);
+  }
+  std::ranges::stable_sort(cores, std::greater{}, [&](const Node* node) { return depth[node->id]; });
+  return cores;
+}
+
+}  // namespace
+
+bool is_core(const Op& op) {
+  return !is_source(op) && !is_view(op) && !is_indexing(op) && !op.is<Map, Cast, Bitcast>();
+}
+
+void Fusion::Demand::merge(const Demand& other) {
+  in_memory |= other.in_memory;
+  evaluations = std::max(evaluations, other.evaluations);
+  if (other.step != kNobody) step = step == kNobody || step == other.step ? other.step : kSeveral;
+}
+
+Fusion::Fusion(const Graph& graph, const Uses& uses, const FusionRules& rules)
+    : uses_(uses), rules_(rules), nodes_(graph.nodes().size()) {
+  for (const Node* node : graph.nodes()) {
+    find_storage(*node);
+    if (heads_kernel(*node)) nodes_[node->id].core = node;
+    nodes_[node->id].stored = heads_kernel(*node);
+  }
+  for (const Node* core : cores_by_depth(graph)) grow_epilogue(*core);
+
+  for (const Output& output : graph.outputs()) nodes_[output.value.node->id].demand.in_memory = true;
+  for (const Node* node : graph.nodes() | std::views::reverse) {
+    if (!core_of(*node)) nodes_[node->id].stored = should_store(*node);
+    for (int i = 0; i < std::ssize(node->inputs); ++i) {
+      nodes_[node->inputs[i].node->id].demand.merge(demand_on_input(*node, i));
+    }
+  }
+}
+
+bool Fusion::heads_kernel(const Node& node) const {
+  return is_core(node.op) || (is_indexing(node.op) && !rules_.inlines_indexing());
+}
+
+void Fusion::find_storage(const Node& node) {
+  if (node.results.size() != 1 || is_run_by_runtime(node.op) || node.op.is<Input, Constant>()) return;
+  Decision& decision = nodes_[node.id];
+  const DType dtype = node.results[0].dtype;
+  if (node.op.is<Cast>()) {
+    const Value x = node.inputs[0];
+    const bool widens = is_narrow_float(x.dtype()) && dtype == DType::f32;
+    decision.passes_through = widens || (x.dtype() == DType::f32 && storage_of(x) == dtype);
+  } else {
+    decision.passes_through = is_view(node.op);
+  }
+  if (decision.passes_through) {
+    decision.storage = storage_of(node.inputs[0]);
+  } else if (dtype == DType::f32) {
+    decision.storage = node.notes.storage;
+  }
+}
+
+/// Follows elementwise readers in the graph's order, and keeps the longest run that only its last node leaves.
+void Fusion::grow_epilogue(const Node& core) {
+  if (core.results.size() != 1 || is_run_by_runtime(core.op)) return;
+  std::vector<const Node*> members{&core};
+  std::map<int, const Node*> waiting;
+  size_t length = 1;
+  while (members.size() <= kMaxEpilogueNodes && !uses_.is_output(members.back()->result())) {
+    for (const Node* reader : uses_.readers(members.back()->result())) waiting[reader->id] = reader;
+    if (waiting.empty()) break;
+    const Node* next = waiting.extract(waiting.begin()).mapped();
+    if (!next->op.is<Map, Cast>() || core_of(*next)) break;
+    members.push_back(next);
+    if (waiting.empty() && rules_.takes_epilogue(core, std::span(members).subspan(1))) length = members.size();
+  }
+  for (size_t i = 0; i < length; ++i) {
+    Decision& decision = nodes_[members[i]->id];
+    decision.core = &core;
+    decision.stored = i + 1 == length;
+    decision.passes_through = false;
+  }
+}
+
+/// Whether `view` rearranges pointwise work that nothing else reads. It is then better stored in the view's order.
+bool Fusion::hides_pointwise_work(const Node& view) const {
+  bool transposes = false;
+  const Node* node = &view;
+  for (; passes_through(*node); node = node->inputs[0].node) {
+    if (node->op.is<Broadcast>() || !uses_.only_reader(node->inputs[0])) return false;
+    transposes |= node->op.is<Transpose>();
+  }
+  return transposes && !core_of(*node) && !node->op.is<Input, Constant, Concat>();
+}
+
+bool Fusion::should_store(const Node& node) {
+  const Demand& demand = nodes_[node.id].demand;
+  if (node.op.is<Input, Constant>()) return false;
+  if (passes_through(node)) return demand.in_memory && rules_.inlines_indexing() && hides_pointwise_work(node);
+  if (demand.in_memory) return true;
+  if (is_source(node.op) || demand.step == Demand::kNobody) return false;
+  if (demand.step == Demand::kSeveral) return true;
+  if (demand.evaluations > std::max(kCheapEvaluations, 4 * typical_count(node))) return true;
+  return (nodes_[demand.step].inlined_nodes += std::ssize(node.inputs)) > kMaxGroupNodes;
+}
+
+Fusion::Demand Fusion::demand_on_input(const Node& node, int input) const {
+  const Decision& decision = nodes_[node.id];
+  const int64_t elements = typical_count(*node.inputs[input].node);
+  if (decision.core) {
+    const bool inlines =
+        decision.core == &node && is_core(node.op) && !is_run_by_runtime(node.op) && rules_.takes_prologue(node, input);
+    return inlines ? Demand{false, node.id, elements} : Demand{.in_memory = true};
+  }
+  Demand demand = decision.stored ? Demand{false, node.id, typical_count(node)} : decision.demand;
+  if (is_view(node.op) && !rules_.inlines_indexing()) demand.in_memory = true;
+  if (node.op.is<Concat>())
+    demand.evaluations = demand.evaluations / std::max<int64_t>(typical_count(node), 1) * elements;
+  return demand;
+}
+
+}  // namespace ingot

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <vector>
+
+#include "ir/graph.h"
+#include "ir/rewrite.h"
+#include "plan/backend.h"
+
+namespace ingot {
+
+/// Not a source, a view, elementwise or indexing: see Problem.
+bool is_core(const Op& op);
+inline bool is_run_by_runtime(const Op& op) { return op.is<ReadDims, Check, If, Loop, Plugin>(); }
+
+/// Decides which nodes share a kernel, by deciding which results are written to memory. A step is then a stored node
+/// and everything behind it, back to other stored nodes.
+class Fusion {
+ public:
+  Fusion(const Graph& graph, const Uses& uses, const FusionRules& rules);
+
+  /// Whether a step writes the node's results.
+  bool is_stored(const Node& node) const { return nodes_[node.id].stored; }
+  /// The node itself if it heads a kernel, or the core in whose epilogue it is. Null for other nodes.
+  const Node* core_of(const Node& node) const { return nodes_[node.id].core; }
+  /// Whether the node only re-reads its operand's memory, if that is in memory: a view, or a cast to or from storage.
+  bool passes_through(const Node& node) const { return nodes_[node.id].passes_through; }
+  /// What `value` is kept in when it is in memory.
+  DType storage_of(Value value) const { return nodes_[value.node->id].storage.value_or(value.dtype()); }
+
+ private:
+  /// What a node's readers ask of it.
+  struct Demand {
+    static constexpr int kNobody = -1, kSeveral = -2;
+    bool in_memory = false;
+    int step = kNobody;       ///< The stored node of the step that would compute it.
+    int64_t evaluations = 0;  ///< How many elements that step would compute, which a broadcast multiplies.
+    void merge(const Demand& other);
+  };
+
+  struct Decision {
+    bool stored = false;
+    bool passes_through = false;
+    const Node* core = nullptr;
+    std::optional<DType> storage;
+    Demand demand;
+    int inlined_nodes = 0;
+  };
+
+  bool heads_kernel(const Node& node) const;
+  void find_storage(const Node& node);
+  void grow_epilogue(const Node& core);
+  bool should_store(const Node& node);
+  bool hides_pointwise_work(const Node& view) const;
+  Demand demand_on_input(const Node& node, int input) const;
+
+  const Uses& uses_;
+  const FusionRules& rules_;
+  std::vector<Decision> nodes_;
+};
+
+}  // namespace ingot

@@ -1,0 +1,142 @@
+#include "plan/tuner.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+
+#include "plan/steps.h"
+#include "support/error.h"
+#include "support/hash.h"
+
+namespace ingot {
+namespace {
+
+/// How many of our own candidates each optimization level times.
+constexpr size_t kContenders[] = {1, 2, 4, 8, 20, 48};
+
+/// A library's time counts this much more: choosing it ties the plan to that library.
+constexpr double kLibraryMargin = 1.03;
+
+/// The candidates for one problem, which may occur in several steps.
+struct Contest {
+  const Step* step;
+  std::string key;
+  std::vector<Candidate> candidates;  ///< The winner first, once there is one.
+  bool decided = false;
+};
+
+std::string describe(const Step& step) {
+  const Node* core = step.problem.core();
+  return fmt::format("{} for [{}]", core ? core->op.name() : "pointwise", fmt::join(step.sources, ", "));
+}
+
+/// Makes a recorded decision the winner, if the back end still offers it.
+bool follow(Contest& contest, const std::optional<TimingCache::Entry>& entry) {
+  if (!entry) return false;
+  const auto found = std::ranges::find(contest.candidates, entry->tactic, &Candidate::tactic);
+  if (found == contest.candidates.end()) return false;
+  found->estimate_us = entry->time_us;
+  contest.candidates = {*found};
+  return true;
+}
+
+/// Keeps the candidates that are worth timing. A library has to prove itself, so it is never chosen unmeasured.
+void shortlist(Contest& contest, const TimingCache& precedents, const PlanOptions& options) {
+  std::erase_if(contest.candidates, [&](const Candidate& candidate) {
+    return candidate.workspace.range().max > options.tactics.workspace_limit;
+  });
+  contest.decided = follow(contest, precedents.find(contest.key)) ||
+                    (options.cache && follow(contest, options.cache->find(contest.key)));
+  if (contest.decided) return;
+
+  const int level = options.device ? std::clamp<int>(options.level, 0, std::size(kContenders) - 1) : 0;
+  auto libraries = std::ranges::stable_partition(contest.candidates, std::logical_not{}, &Candidate::library);
+  const size_t own = libraries.begin() - contest.candidates.begin();
+  if (level == 0 && own > 0) contest.candidates.resize(own);
+  contest.candidates.erase(contest.candidates.begin() + std::min(own, kContenders[level]),
+                           contest.candidates.begin() + own);
+  contest.decided = level == 0 || contest.candidates.size() < 2;
+}
+
+void decide(Contest& contest, const CodeStore& code, const PlanOptions& options) {
+  const std::vector<double> times = options.device->measure(contest.step->problem, contest.candidates, code);
+  if (times.empty()) return;
+  for (size_t i = 0; i < times.size(); ++i) {
+    Candidate& candidate = contest.candidates[i];
+    options.log.verbose("{}: {} takes {:.2f} us, estimated {:.2f}", describe(*contest.step), candidate.tactic, times[i],
+                        candidate.estimate_us);
+    candidate.estimate_us = times[i];
+  }
+  std::ranges::stable_sort(contest.candidates, {}, [](const Candidate& candidate) {
+    return candidate.estimate_us * (candidate.library ? kLibraryMargin : 1);
+  });
+  const Candidate& winner = contest.candidates.front();
+  if (std::isinf(winner.estimate_us)) {
+    throw Error(ErrorCode::kExecution, "no tactic ran correctly on this device: {}", describe(*contest.step));
+  }
+  if (options.cache) options.cache->insert(contest.key, {winner.tactic, winner.estimate_us});
+}
+
+void run_contests(std::span<Contest> contests, const Backend& backend, const PlanOptions& options) {
+  std::vector<Contest*> open;
+  std::vector<Choice> choices;
+  for (Contest& contest : contests) {
+    if (!contest.decided) open.push_back(&contest);
+    for (const Candidate& candidate : contest.candidates) choices.push_back({&contest.step->problem, candidate.tactic});
+  }
+  if (open.empty()) return;
+
+  const Progress progress = options.progress ? options.progress : [](std::string_view, int64_t, int64_t) {};
+  progress("Compiling candidates", 0, 1);
+  CodeStore code;
+  backend.compile(choices, code);
+  progress("Compiling candidates", 1, 1);
+  for (int64_t i = 0; i < std::ssize(open); ++i) {
+    progress("Timing candidates", i, std::ssize(open));
+    decide(*open[i], code, options);
+  }
+  progress("Timing candidates", std::ssize(open), std::ssize(open));
+}
+
+}  // namespace
+
+std::vector<Candidate> choose_tactics(std::span<Step* const> steps, const Backend& backend,
+                                      const PlanOptions& options) {
+  const TacticOptions& allowed = options.tactics;
+  const std::string context = fmt::format("{} {} {} {} {}\n", options.device ? options.device->name() : "",
+                                          backend.target(), allowed.tf32, allowed.cublas, allowed.cudnn);
+  TimingCache precedents;
+  if (options.precedent) {
+    for_each_program(options.precedent->program, [&](const Program& program) {
+      for (const Step& step : program.steps) {
+        if (step.runs_on_device()) precedents.insert(digest(context + step.problem.key()), {step.tactic, step.time_us});
+      }
+    });
+  }
+
+  std::vector<Contest> contests;
+  std::unordered_map<std::string, size_t> by_key;
+  std::vector<size_t> contest_of;
+  std::vector<std::string> refused;
+  for (const Step* step : steps) {
+    std::string key = digest(context + step->problem.key());
+    const auto [entry, is_new] = by_key.emplace(key, contests.size());
+    if (is_new) {
+      contests.push_back({step, std::move(key), backend.candidates(step->problem, allowed)});
+      shortlist(contests.back(), precedents, options);
+    }
+    contest_of.push_back(entry->second);
+    if (contests[entry->second].candidates.empty()) refused.push_back(describe(*step));
+  }
+  if (!refused.empty()) unsupported("{} has no kernel for:\n  {}", backend.target(), fmt::join(refused, "\n  "));
+
+  run_contests(contests, backend, options);
+  std::vector<Candidate> winners;
+  winners.reserve(contest_of.size());
+  for (const size_t index : contest_of) winners.push_back(contests[index].candidates.front());
+  return winners;
+}
+
+}  // namespace ingot
