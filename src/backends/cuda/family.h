@@ -10,7 +10,7 @@
 
 namespace ingot::cuda {
 
-/// The tactics that share a name. To add one, implement this and list it in families.cpp.
+/// The tactics that share a name. To add one, implement this and list it in backend.cpp.
 class Family {
  public:
   virtual ~Family() = default;
@@ -30,9 +30,23 @@ class Family {
 
   /// For a vendor's library: the call that precedes the launches. The device's context is current, here and in `run`.
   virtual std::unique_ptr<Kernel> library_call(const Choice& /*choice*/) const { return nullptr; }
+
+ protected:
+  /// This family's tactic for `settings`, a struct whose `fields` names its integers.
+  Tactic tactic_with(const auto& settings) const {
+    Tactic tactic{std::string(name())};
+    settings.fields([&](const char* parameter, int64_t value) { tactic.parameters[parameter] = value; });
+    return tactic;
+  }
+  template <class Settings>
+  static Settings settings_of(const Tactic& tactic) {
+    Settings settings{};
+    settings.fields([&](const char* parameter, int64_t& value) { value = tactic[parameter]; });
+    return settings;
+  }
 };
 
-/// Every family, in the order that breaks ties.
-std::span<const Family* const> families();
+/// The family that a tactic names. Throws kUnsupported if this release has none.
+const Family& family_of(const Tactic& tactic);
 
 }  // namespace ingot::cuda

@@ -74,6 +74,12 @@ __device__ __forceinline__ void leave_kernel([[maybe_unused]] const Params& p) {
 #endif
 }
 
+/// Where the block's dynamic shared memory begins, as the 32-bit address that PTX's instructions take.
+__device__ __forceinline__ unsigned shared_memory_address() {
+  extern __shared__ uint4 dynamic_shared_memory[];
+  return static_cast<unsigned>(__cvta_generic_to_shared(dynamic_shared_memory));
+}
+
 template <class To, class From>
 __device__ __forceinline__ To bit_cast(const From& from) {
   static_assert(sizeof(To) <= sizeof(From));
