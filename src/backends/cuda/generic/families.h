@@ -16,5 +16,14 @@ std::span<const Family* const> generic_families();
 bool runs_composite(const Node& node);
 
 const Family& pointwise_family();
+const Family& reduce_family();
+const Family& rows_family();
+const Family& depthwise_family();
+const Family& gemv_family();
+/// Slow, but runs every Conv and MatMul.
+const Family& direct_family();
+const Family& sort_family();
+const Family& scatter_family();
+const Family& filter_family();
 
 }  // namespace ingot::cuda

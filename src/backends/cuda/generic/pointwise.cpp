@@ -135,10 +135,8 @@ class PointwiseFamily final : public Family {
     const Index block = tile.parameter(blocks);
     const Index thread = tile.parameter(threads);
     Points points;
-    for (int64_t i = 0; i < repeats; ++i) {
-      const Points patch = patches.points(tile, (block * repeats + i) * threads + thread);
-      points.insert(points.end(), patch.begin(), patch.end());
-    }
+    for (int64_t i = 0; i < repeats; ++i)
+      append(points, patches.points(tile, (block * repeats + i) * threads + thread));
     std::move(tile).declare_map("Elements", all_axes(static_cast<int>(problem.outputs.size())), points);
     return {std::move(writer).finish(launch_of("pointwise", blocks, threads), "run_pointwise<Elements>(p);")};
   }
@@ -147,8 +145,8 @@ class PointwiseFamily final : public Family {
 }  // namespace
 
 const Family& pointwise_family() {
-  static const PointwiseFamily family;
-  return family;
+  static const PointwiseFamily kFamily;
+  return kFamily;
 }
 
 }  // namespace ingot::cuda

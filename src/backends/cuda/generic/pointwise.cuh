@@ -7,9 +7,8 @@ namespace ingot::cuda {
 /// Elements(p, block, thread) is all of a thread's work.
 template <class Elements, class Params>
 __device__ __forceinline__ void run_pointwise(const Params& p) {
-  begin_kernel();
   const Elements elements(p, blockIdx.x, threadIdx.x);
-  wait_for_previous_kernel();
+  wait_for_previous_kernel(p);
   Status status;
   elements.run(status);
   status.report(p);

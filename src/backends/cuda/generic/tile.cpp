@@ -62,6 +62,27 @@ Points Tile::spread(const Points& points, const Shape& shape, const Axes& axes, 
   return result;
 }
 
+Point Tile::point(const Shape& shape, const Index& flat) {
+  const int rank = static_cast<int>(shape.size());
+  return spread(origin(rank), shape, all_axes(rank), flat)[0];
+}
+
+Point Tile::under_window(const Point& result, const Point& tap, const Window& window, Value x,
+                         const Ints& input_dilations) {
+  Point source{result.at, statements_.both(result.guard, tap.guard)};
+  const auto require = [&](const Code& condition) { source.guard = statements_.both(source.guard, condition); };
+  for (size_t i = 0; i < tap.at.size(); ++i) {
+    const Index position =
+        result.at[i + 1] * window.strides[i] + tap.at[i] * window.dilations[i] - window.pad_before[i];
+    const int64_t spacing = input_dilations.empty() ? 1 : input_dilations[i];
+    require(indexer_.is_within(position, x.shape()[i + 1] * spacing));
+    const auto [element, gap] = indexer_.divide(position, spacing);
+    require(indexer_.is_less(gap, 1));
+    source.at[i + 1] = element;
+  }
+  return source;
+}
+
 void Tile::guard(Points& points, const Index& index, const Dim& extent) {
   const Code inside = indexer_.is_less(index, extent);
   for (Point& point : points) point.guard = statements_.both(point.guard, inside);
@@ -78,10 +99,14 @@ void Tile::declare_reader(std::string_view name, DType dtype, const Elements& el
   declare(name, fmt::format("Array<{}, {}> read(Status& status)", type_name(dtype), elements.size()));
 }
 
-void Tile::declare_writer(std::string_view name, Value result, const Points& points, DType dtype) && {
+Elements Tile::written_values(const Points& points) {
   Elements elements;
   for (size_t i = 0; i < points.size(); ++i) elements.push_back({fmt::format("values.at[{}]", i), true});
-  std::move(*this).declare_writer(name, result, points, dtype, std::move(elements));
+  return elements;
+}
+
+void Tile::declare_writer(std::string_view name, Value result, const Points& points, DType dtype) && {
+  std::move(*this).declare_writer(name, result, points, dtype, written_values(points));
 }
 
 void Tile::declare_writer(std::string_view name, Value result, const Points& points, DType dtype,

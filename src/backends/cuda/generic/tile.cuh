@@ -9,7 +9,6 @@ namespace ingot::cuda {
 /// Lives in registers, as long as its indices are known when compiling.
 template <class T, int kCount>
 struct Array {
-  static constexpr int kSize = kCount;
   T at[kCount];
 };
 
@@ -40,6 +39,24 @@ __device__ __forceinline__ Vector<T, kCount> load_if(bool condition, const T* fr
 template <class T, class Extent>
 __device__ __forceinline__ bool is_index(T index, Extent extent) {
   return index >= 0 && index < extent;
+}
+
+template <class To, class From, int kCount>
+__device__ __forceinline__ Array<To, kCount> widen(const Array<From, kCount>& values) {
+  Array<To, kCount> wide;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) wide.at[i] = scalar::cast<To>(values.at[i]);
+  return wide;
+}
+
+/// sum += a * b, where integers wrap.
+template <class T>
+__device__ __forceinline__ void multiply_add(T& sum, T a, T b) {
+  if constexpr (scalar::kSame<T, float>) {
+    sum = fmaf(a, b, sum);
+  } else {
+    sum = scalar::add(sum, scalar::mul(a, b));
+  }
 }
 
 __device__ __forceinline__ long long thread_in_grid() {

@@ -37,6 +37,12 @@ class Tile {
   /// Those beyond the end are guarded.
   Points spread(const Points& points, const Shape& shape, const Axes& axes, const Index& first, int64_t count = 1,
                 int64_t step = 1);
+  /// The element at `flat` in row-major order, guarded if that is beyond the end.
+  Point point(const Shape& shape, const Index& flat);
+  /// The element of `x` that a tap of the window of `result` falls on, guarded in the padding and between dilated
+  /// inputs. It keeps the result's image and channel.
+  Point under_window(const Point& result, const Point& tap, const Window& window, Value x,
+                     const Ints& input_dilations = {});
   /// Makes the points' guards depend on index < extent.
   void guard(Points& points, const Index& index, const Dim& extent);
 
@@ -47,7 +53,8 @@ class Tile {
   /// Declares `name` with `write(Status&, Array<dtype, n>)`, which passes elements of the core's `result` through the
   /// epilogue into the outputs.
   void declare_writer(std::string_view name, Value result, const Points& points, DType dtype) &&;
-  /// The same, where the result is `elements`, which are expressions in `values.at[i]`.
+  static Elements written_values(const Points& points);
+  /// The same, where the result is `elements`, which are expressions in the written values.
   void declare_writer(std::string_view name, Value result, const Points& points, DType dtype, Elements elements) &&;
   /// Declares `name` with `run(Status&)`, which computes and stores elements of `outputs`.
   void declare_map(std::string_view name, std::span<const int> outputs, const Points& points) &&;

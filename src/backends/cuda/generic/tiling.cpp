@@ -6,6 +6,8 @@
 #include <numeric>
 #include <ranges>
 
+#include "backends/cuda/generic/evaluator.h"
+
 namespace ingot::cuda {
 namespace {
 
@@ -31,6 +33,17 @@ std::string constant_name(std::string_view parameter) {
 
 }  // namespace
 
+int64_t even_share(int64_t total, int64_t most) {
+  const Dim whole = std::max<int64_t>(total, 1);
+  return ceil_div(whole, ceil_div(whole, most)).typical();
+}
+
+std::string combiner(Combine combine, DType dtype) {
+  std::string name(enumerators(combine)[static_cast<int>(combine)]);
+  name[0] = static_cast<char>(std::toupper(name[0]));
+  return fmt::format("{}<{}>", name, type_name(dtype));
+}
+
 int64_t vector_width(DType dtype, const Dim& extent) {
   return std::gcd(std::min<int64_t>(vector_width(dtype), 8), extent.divisor());
 }
@@ -41,6 +54,20 @@ DType narrowest_dtype(const Problem& problem) {
     for (const Operand& operand : *operands) narrowest = std::ranges::min(narrowest, operand.type.dtype, {}, size_of);
   }
   return narrowest;
+}
+
+bool is_weights(const Problem& problem, int input) {
+  if (input < 0 || input != stored_input(problem, problem.core()->inputs[1])) return false;
+  return problem.inputs[input].constant && constants(problem.inputs[input].type.shape);
+}
+
+void lay_out(Operand& operand, const Ints& order) {
+  Dim stride = 1;
+  for (const int64_t axis : std::views::reverse(order)) {
+    operand.strides[axis] = stride;
+    stride = stride * operand.type.shape[axis];
+  }
+  operand.alignment = 16;
 }
 
 double estimate_us(const Work& work, const Target& target) {

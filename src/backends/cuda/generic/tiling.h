@@ -18,6 +18,19 @@ namespace ingot::cuda {
 inline int64_t floor_power_of_two(int64_t n) { return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(n))); }
 inline int64_t ceil_power_of_two(int64_t n) { return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(n))); }
 
+/// The least that covers `total` in as few equal parts as parts of `most` would. At least 1.
+int64_t even_share(int64_t total, int64_t most);
+
+template <class T>
+void append(std::vector<T>& to, const std::vector<T>& more) {
+  to.insert(to.end(), more.begin(), more.end());
+}
+
+/// What kernels do arithmetic on `dtype` in.
+inline DType computed_dtype(DType dtype) { return is_float(dtype) ? accumulator_of(dtype) : dtype; }
+/// The struct in lanes.cuh that combines values of `dtype`.
+std::string combiner(Combine combine, DType dtype);
+
 /// The elements in the widest access, of 16 bytes.
 inline int64_t vector_width(DType dtype) { return 16 / size_of(dtype); }
 /// The same, but no more than always divide `extent`, and at most 8.
@@ -25,6 +38,11 @@ int64_t vector_width(DType dtype, const Dim& extent);
 
 /// The narrowest dtype among the operands. Its accesses need the most elements to be wide.
 DType narrowest_dtype(const Problem& problem);
+
+/// Whether `input` is constant, of a fixed shape, and is the core's second operand. False for -1.
+bool is_weights(const Problem& problem, int input);
+/// Gives an operand the strides that it has once it is packed with its axes in this order.
+void lay_out(Operand& operand, const Ints& order);
 
 /// What one launch does, at the typical shape.
 struct Work {

@@ -1,0 +1,99 @@
+#pragma once
+
+// Compact and Suppress, in which an element's fate depends on all those before it. One block walks each list.
+
+#include "backends/cuda/generic/lanes.cuh"
+
+namespace ingot::cuda {
+
+///   Mask(p, run).read() -> kAlong consecutive elements, false beyond the end
+///   Positions(p, place).write(one position), and Count(p).write(their number)
+template <class Config, class Mask, class Positions, class Count, class Params>
+__device__ __forceinline__ void run_compact(const Params& p, long long length) {
+  wait_for_previous_kernel(p);
+  Status status;
+  long long found = 0;
+  for (long long first = 0; first * Config::kAlong < length; first += Config::kThreads) {
+    const long long run = first + threadIdx.x;
+    const auto mask = Mask(p, run).read(status);
+    int count = 0;
+#pragma unroll
+    for (const bool is_set : mask.at) count += is_set;
+    const auto [before, total] = Lanes<Config::kThreads, Config::kThreads>::template scan<Sum<int>>(count);
+    long long place = found + before;
+#pragma unroll
+    for (int i = 0; i < Config::kAlong; ++i) {
+      if (mask.at[i]) Positions(p, place++).write(status, {{run * Config::kAlong + i}});
+    }
+    found += total;
+  }
+  for (long long place = found + threadIdx.x; place < length; place += Config::kThreads) {
+    Positions(p, place).write(status, {{0}});
+  }
+  if (threadIdx.x == 0) Count(p).write(status, {{found}});
+  status.report(p);
+}
+
+/// Two low corners, then two high ones.
+using Box = Array<float, 4>;
+
+/// Its product is never fused into a sum, so that a tie with the threshold falls as it does on the host.
+__device__ __forceinline__ float area(const Box& box) {
+  return __fmul_rn(scalar::max(box.at[2] - box.at[0], 0.0F), scalar::max(box.at[3] - box.at[1], 0.0F));
+}
+
+__device__ __forceinline__ bool hides(const Box& better, const Box& box, float threshold) {
+  const float shared = area({{scalar::max(better.at[0], box.at[0]), scalar::max(better.at[1], box.at[1]),
+                              scalar::min(better.at[2], box.at[2]), scalar::min(better.at[3], box.at[3])}});
+  return (shared > 0 ? shared / (area(better) + area(box) - shared) : 0) > threshold;
+}
+
+/// A block of 32 warps settles 32 boxes among themselves, and then strikes the later ones that those kept hide.
+/// `alive` is the block's row of the output, with elements `stride` apart.
+///   Boxes(p, list, i).read(), Candidate(p, list, i).read() and Threshold(p).read()
+template <class Boxes, class Candidate, class Threshold, class Params>
+__device__ __forceinline__ void run_suppress(const Params& p, bool* alive, long long stride, long long length) {
+  constexpr int kThreads = kWarpSize * kWarpSize;
+  __shared__ Box group[kWarpSize];
+  __shared__ unsigned hidden_by[kWarpSize];
+  const int lane = threadIdx.x % kWarpSize, warp = threadIdx.x / kWarpSize;
+
+  wait_for_previous_kernel(p);
+  Status status;
+  const float threshold = Threshold(p).read(status).at[0];
+  const auto box_at = [&](long long i) { return Boxes(p, blockIdx.x, i).read(status); };
+  for (long long i = threadIdx.x; i < length; i += kThreads) {
+    alive[i * stride] = Candidate(p, blockIdx.x, i).read(status).at[0];
+  }
+  __syncthreads();
+
+  for (long long first = 0; first < length; first += kWarpSize) {
+    const long long mine = first + lane;
+    unsigned kept = __ballot_sync(kAllLanes, mine < length && alive[mine * stride]);
+    if (kept == 0) continue;
+
+    const Box box = box_at(scalar::min(mine, length - 1));
+    const Box better = shuffle(box, warp);
+    const unsigned hidden = __ballot_sync(kAllLanes, lane > warp && hides(better, box, threshold));
+    if (lane == warp) group[warp] = box, hidden_by[warp] = hidden;
+    __syncthreads();
+    for (int i = 0; i < kWarpSize; ++i) {
+      if (kept >> i & 1) kept &= ~hidden_by[i];
+    }
+    if (warp == 0 && mine < length) alive[mine * stride] = kept >> lane & 1;
+
+    for (long long i = first + kWarpSize + threadIdx.x; i < length; i += kThreads) {
+      if (!alive[i * stride]) continue;
+      const Box later = box_at(i);
+      for (unsigned rest = kept; rest != 0; rest &= rest - 1) {
+        if (!hides(group[__ffs(rest) - 1], later, threshold)) continue;
+        alive[i * stride] = false;
+        break;
+      }
+    }
+    __syncthreads();
+  }
+  status.report(p);
+}
+
+}  // namespace ingot::cuda
