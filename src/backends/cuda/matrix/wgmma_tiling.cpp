@@ -118,7 +118,10 @@ void add_depths(WgmmaLayout layout, const CostModel& model, const Target& target
     const int64_t room = (target.shared_bytes + kReservedSharedBytes) / sharing - fixed;
     const int64_t stages = std::min(useful, room / (layout.activation_bytes + layout.weight_bytes));
     if (stages <= layout.stages || stages < std::min<int64_t>(steps, sharing == 1 ? 2 : 3)) continue;
+    // Over many turns, a shallower ring is worth having only if it lets more blocks in.
+    const int64_t resident = layout.stages > 0 && !one_turn ? layout.resident_blocks(target) : 0;
     layout.stages = stages;
+    if (layout.resident_blocks(target) == resident) tilings.pop_back();
     tilings.push_back({layout, model.microseconds(layout)});
   }
 }
