@@ -5,6 +5,7 @@
 #include "backends/cuda/compiler.h"
 #include "backends/cuda/driver.h"
 #include "backends/cuda/generic/families.h"
+#include "backends/cuda/libraries/families.h"
 #include "backends/cuda/lower.h"
 #include "backends/cuda/matrix/families.h"
 #include "backends/devices.h"
@@ -20,6 +21,7 @@ const std::vector<const Family*>& families() {
   static const std::vector<const Family*> kFamilies = [] {
     std::vector<const Family*> all{&wgmma_family(), &tiled_family(), &attention_family()};
     all.insert(all.end(), generic_families().begin(), generic_families().end());
+    all.insert(all.end(), library_families().begin(), library_families().end());
     return all;
   }();
   return kFamilies;
