@@ -1,0 +1,103 @@
+// The rules behind the report's findings.
+
+#include "report.h"
+
+namespace trtexec {
+namespace {
+
+class Findings {
+ public:
+  explicit Findings(const Report& report) : report_(report) {}
+
+  /// Reports the layers that `applies` to, if together they take at least `min_percent` of the time.
+  void about_layers(std::string_view what, std::string_view advice, double min_percent,
+                    const std::function<bool(int index, const Layer&)>& applies) {
+    constexpr size_t kMaxNamed = 3;
+    const std::vector<Layer>& layers = report_.profile.layers;
+    std::vector<int> chosen;
+    double ms = 0;
+    for (int i = 0; i < std::ssize(layers); ++i) {
+      if (!applies(i, layers[i])) continue;
+      chosen.push_back(i);
+      ms += layers[i].median_ms;
+    }
+    const double percent = percent_of(ms, report_.profile.median_ms());
+    if (chosen.empty() || percent < min_percent) return;
+
+    const size_t count = chosen.size();
+    std::ranges::sort(chosen, std::greater(), [&](int i) { return layers[i].median_ms; });
+    chosen.resize(std::min(count, kMaxNamed));
+    list.push_back({fmt::format("{}: {} layer{}, {:.0f}% of the time", what, count, count == 1 ? "" : "s", percent),
+                    fmt::format("{}{}", advice, count > kMaxNamed ? " The slowest:" : ""), chosen});
+  }
+
+  std::vector<Finding> list;
+
+ private:
+  const Report& report_;
+};
+
+bool is_product(const Layer& layer) { return layer.type == "Convolution" || layer.type == "MatMul"; }
+
+bool is_wide(const Layer& layer) { return layer.precision == "FP32" || layer.precision == "TF32"; }
+
+/// Products run in tiles that are a multiple of this wide, on tensor cores and in a CPU's vector registers alike.
+bool wastes_tile(const Layer& layer) {
+  constexpr int64_t kTileWidth = 8;
+  const auto is_ragged = [](const Operand& operand) {
+    return !operand.shape.empty() && operand.shape.back() % kTileWidth != 0;
+  };
+  return is_product(layer) && (is_ragged(layer.inputs.front()) || is_ragged(layer.outputs.front()));
+}
+
+void about_precision(Findings& findings, const std::vector<Layer>& layers) {
+  std::set<std::string> notes;
+  for (const Layer& layer : layers) notes.insert(layer.notes.begin(), layer.notes.end());
+  for (const std::string& note : notes) {
+    findings.about_layers("The builder's note", note + ".", 0,
+                          [&](int, const Layer& layer) { return std::ranges::contains(layer.notes, note); });
+  }
+  if (std::ranges::any_of(layers, [](const Layer& layer) { return is_product(layer) && !is_wide(layer); })) {
+    findings.about_layers(
+        "Left in FP32", "Their operands are pinned, or may leave the range of the narrow type.", 0,
+        [](int, const Layer& layer) { return is_product(layer) && is_wide(layer) && layer.notes.empty(); });
+  }
+}
+
+void about_the_run(Findings& findings, const Report& report, const Trace& trace) {
+  const Query& typical = trace.queries[trace.queries.size() / 2];
+  if (const double copies = std::max(typical.upload.length, typical.download.length); copies > report.median_ms) {
+    findings.list.push_back({fmt::format("Copies take {:.1f} times as long as compute", copies / report.median_ms),
+                             "They set the throughput. Keep the data on the device, or send it in a narrower type "
+                             "with --inputIOFormats and --outputIOFormats."});
+  }
+  if (report.p99_ms > 1.5 * report.median_ms) {
+    findings.list.push_back(
+        {fmt::format("The 99th percentile is {:.1f} times the median", report.p99_ms / report.median_ms),
+         "Other work shared the device, or its clock varied. Small differences mean little here."});
+  }
+}
+
+}  // namespace
+
+std::vector<Finding> find_findings(const Report& report, const Trace& trace) {
+  const double total_ms = report.profile.median_ms();
+  Findings findings(report);
+  findings.about_layers("Slower than the baseline", "Each takes over a tenth longer than it did.", 0,
+                        [](int, const Layer& layer) { return layer.is_slower(); });
+  about_precision(findings, report.profile.layers);
+  findings.about_layers("Layout changes", "These only move data, and no neighbour could absorb them.", 3,
+                        [](int, const Layer& layer) { return layer.type == "Reformat"; });
+  findings.about_layers("Sizes that waste a tile", "A channel count that is not a multiple of 8 is padded to one.", 1,
+                        [](int, const Layer& layer) { return wastes_tile(layer); });
+  findings.about_layers("Far from the roofline",
+                        "These are too small to fill the device, which a larger batch cures, or lack a fitting kernel.",
+                        20, [&](int index, const Layer&) { return report.roofline[index] < 0.25; });
+  findings.about_layers("A hot spot", "A change here pays most.", 0, [&](int, const Layer& layer) {
+    return layer.median_ms > total_ms / 4 && report.profile.layers.size() > 4;
+  });
+  about_the_run(findings, report, trace);
+  return std::move(findings.list);
+}
+
+}  // namespace trtexec

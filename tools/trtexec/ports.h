@@ -1,0 +1,39 @@
+#pragma once
+
+// The inputs and outputs of networks and engines, in one form.
+
+#include <NvInfer.h>
+
+#include <string>
+#include <vector>
+
+#include "tensor.h"
+
+namespace trtexec {
+
+struct Port {
+  std::string name;
+  DataType type = DataType::kFLOAT;
+  Shape shape;  ///< -1 where it is dynamic.
+  /// Its values decide shapes. For such an input, the range below and the shape flags give values, not extents.
+  bool is_shape_tensor = false;
+  Shape min, opt, max;  ///< Of an input.
+
+  bool needs_profile() const { return is_shape_tensor || !is_static(shape); }
+};
+
+/// With no profile yet, each dynamic extent may be anything from 1 up, and is 1 unless told otherwise.
+std::vector<Port> network_inputs(const nvinfer1::INetworkDefinition& network);
+
+/// If the engine has an implicit batch, `batch` is put in front of each shape.
+std::vector<Port> engine_inputs(const nvinfer1::ICudaEngine& engine, int profile, int batch);
+std::vector<Port> engine_outputs(const nvinfer1::ICudaEngine& engine, int batch);
+
+std::vector<std::string> names_of(const std::vector<Port>& ports);
+
+/// Whether `shape` has the port's rank and its fixed extents.
+bool agrees(const Port& port, const Shape& shape);
+/// Fails unless what `flag` gives for the port can be meant for it. The range is left to the library.
+void require_agrees(const Port& port, const Shape& given, std::string_view flag);
+
+}  // namespace trtexec
