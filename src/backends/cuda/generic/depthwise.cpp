@@ -1,6 +1,8 @@
 // Convolutions in which each output channel reads one input channel. depthwise.cuh has the kernel.
 
 #include <algorithm>
+#include <array>
+#include <ranges>
 
 #include "backends/cuda/generic/families.h"
 #include "backends/cuda/generic/tile.h"
@@ -11,9 +13,11 @@ namespace ingot::cuda {
 namespace {
 
 constexpr int64_t kThreads = 128;
-constexpr int64_t kMostRegisters = 168;  ///< Leaves room for three blocks on a multiprocessor.
+constexpr int64_t kRegisters = 65536;
+constexpr std::array<int64_t, 4> kResidentBlocks{8, 6, 4, 3};
+constexpr std::array<int64_t, 4> kPatchSides{1, 2, 4, 7};
 constexpr int64_t kMostHeldTaps = 49;
-constexpr int64_t kMostTapColumns = 64;
+constexpr int64_t kMostProducts = 900;  ///< Of a thread. Longer code is slow to compile.
 constexpr int64_t kLoadedRegisters = 48;  ///< For the rows whose loads are under way.
 
 /// One spatial axis of a thread's patch. Its outputs are a dilation apart, so that their taps coincide.
@@ -32,19 +36,21 @@ struct Side {
 /// A problem cut into patches. The last spatial axis has their columns, and the one before, if any, their rows.
 class Patches {
  public:
-  Patches(const Node& core, int64_t height, int64_t width, int64_t channels)
+  Patches(const Node& core, const Tactic& tactic)
       : core_(core),
         window_(core.op.as<Conv>()->window),
         shape_(core.results[0].shape),
         spatial_(core.results[0].rank() - 2),
         kernel_(core.inputs[1].shape().begin() + 1, core.inputs[1].shape().end() - 1),
-        channels_(channels),
-        rows(spatial_ > 1 ? side(spatial_ - 2, height) : Side{1, 1, 1, 1, 1}),
-        columns(side(spatial_ - 1, width)) {
-    if (rows.taps * columns.taps > kMostHeldTaps) rows.taps = 1;
+        channels_(tactic["channels"]),
+        rows_(spatial_ > 1 ? side(spatial_ - 2, tactic["height"]) : Side{1, 1, 1, 1, 1}),
+        columns_(side(spatial_ - 1, tactic["width"])) {
+    if (rows_.taps * columns_.taps > kMostHeldTaps) rows_.taps = 1;
   }
 
-  int64_t layers() const { return product(kernel_).typical() / (rows.taps * columns.taps); }
+  const Side& rows() const { return rows_; }
+  const Side& columns() const { return columns_; }
+  int64_t layers() const { return product(kernel_).typical() / (rows_.taps * columns_.taps); }
   Dim blocks() const { return ceil_div(product(numbering()), kThreads); }
 
   void declare_weights(KernelWriter& writer, const Problem& problem, DType total) const {
@@ -53,8 +59,8 @@ class Patches {
     const Index layer = tile.parameter(layers());
     const Value w = core_.inputs[1];
     Points points;
-    for (int64_t i = 0; i < rows.taps * columns.taps; ++i) {
-      const Point tap = tile.point(kernel_, layer * (rows.taps * columns.taps) + i);
+    for (int64_t i = 0; i < rows_.taps * columns_.taps; ++i) {
+      const Point tap = tile.point(kernel_, layer * (rows_.taps * columns_.taps) + i);
       for (const Point& output : corner) {
         Point& point = points.emplace_back(tap.at, output.guard);
         point.at.insert(point.at.begin(), output.at.back());
@@ -67,14 +73,14 @@ class Patches {
   void declare_pixels(KernelWriter& writer, const Problem& problem) const {
     Tile tile(writer, problem);
     const Points corner = first_pixel(tile);
-    Point tap = tile.point(kernel_, tile.parameter(layers()) * (rows.taps * columns.taps));
-    const Index row = tile.parameter(rows.inputs());
+    Point tap = tile.point(kernel_, tile.parameter(layers()) * (rows_.taps * columns_.taps));
+    const Index row = tile.parameter(rows_.inputs());
     if (spatial_ > 1) tap.at[spatial_ - 2] = tap.at[spatial_ - 2] + row;
 
     // The patch's inputs are the taps of its first pixel, continued beyond the kernel.
     const Value x = core_.inputs[0];
     Points points;
-    for (int64_t column = 0; column < columns.inputs(); ++column) {
+    for (int64_t column = 0; column < columns_.inputs(); ++column) {
       tap.at.back() = column;
       for (const Point& output : corner) {
         Point& point = points.emplace_back(tile.under_window(output, tap, window_, x));
@@ -88,15 +94,15 @@ class Patches {
     Tile tile(writer, problem);
     const Points corner = first_pixel(tile);
     Points points;
-    for (int64_t y = 0; y < rows.outputs; ++y) {
-      for (int64_t x = 0; x < columns.outputs; ++x) {
+    for (int64_t y = 0; y < rows_.outputs; ++y) {
+      for (int64_t x = 0; x < columns_.outputs; ++x) {
         Points pixel = corner;
         const auto advance = [&](int axis, int64_t distance) {
           for (Point& point : pixel) point.at[axis] = point.at[axis] + distance;
           tile.guard(pixel, pixel[0].at[axis], shape_[axis]);
         };
-        if (spatial_ > 1) advance(spatial_ - 1, y * rows.dilation);
-        advance(spatial_, x * columns.dilation);
+        if (spatial_ > 1) advance(spatial_ - 1, y * rows_.dilation);
+        advance(spatial_, x * columns_.dilation);
         append(points, pixel);
       }
     }
@@ -118,7 +124,7 @@ class Patches {
     const auto fills_sectors = [&] { return group * channels_ * size_of(core_.inputs[0].dtype()) % 32 == 0; };
     while (group >= 8 && (vectors % group != 0 || !fills_sectors())) --group;
     if (group < 8) group = vectors;
-    return {product(extents_of(shape_, outer_axes())), vectors / group, rows.patches(), columns.patches(), group};
+    return {product(extents_of(shape_, outer_axes())), vectors / group, rows_.patches(), columns_.patches(), group};
   }
 
   /// The channels of the first output of the patch that the tile's first parameter names.
@@ -126,8 +132,8 @@ class Patches {
     const Shape order = numbering();
     const auto [at, guard] = tile.point(order, tile.parameter(blocks() * kThreads));
     Points points = tile.spread({{std::vector<Index>(shape_.size()), guard}}, shape_, outer_axes(), at[0]);
-    if (spatial_ > 1) points[0].at[spatial_ - 1] = rows.first_output(tile, at[2]);
-    points[0].at[spatial_] = columns.first_output(tile, at[3]);
+    if (spatial_ > 1) points[0].at[spatial_ - 1] = rows_.first_output(tile, at[2]);
+    points[0].at[spatial_] = columns_.first_output(tile, at[3]);
     return tile.spread(points, shape_, {spatial_ + 1}, (at[1] * order[4] + at[4]) * channels_, channels_);
   }
 
@@ -137,48 +143,53 @@ class Patches {
   int spatial_;
   Shape kernel_;
   int64_t channels_;
-
- public:
-  Side rows, columns;
+  Side rows_, columns_;
 };
 
 bool is_depthwise(const Node& core) {
   const auto* conv = core.op.as<Conv>();
   if (!conv || !std::ranges::all_of(conv->input_dilations, [](int64_t d) { return d == 1; })) return false;
   const auto w = constants(core.inputs[1].shape());
-  return w && w->front() > 0 && w->back() == 1 && w->end()[-2] <= kMostTapColumns;
+  return w && w->front() > 0 && w->back() == 1;
 }
 
-std::optional<Candidate> assess(const Problem& problem, int64_t height, int64_t width, int64_t channels,
-                                const Target& target) {
+/// Empty if the patch does not suit the problem, or leaves no room for the "resident" blocks on a multiprocessor.
+std::optional<Candidate> assess(const Problem& problem, Tactic tactic, const Target& target) {
   const Node& core = *problem.core();
-  const Patches patches(core, height, width, channels);
-  const Side& rows = patches.rows;
-  const Side& columns = patches.columns;
-  if (rows.outputs != height || (height > 1 && rows.taps == 1)) return std::nullopt;
+  const Patches patches(core, tactic);
+  const Side& rows = patches.rows();
+  const Side& columns = patches.columns();
+  if (rows.outputs != tactic["height"] || (rows.outputs > 1 && rows.taps == 1)) return std::nullopt;
 
-  const int64_t bytes = channels * size_of(core.inputs[0].dtype());
-  const int64_t row_registers = columns.inputs() * std::max<int64_t>(bytes / 4, 1);
+  const int64_t channels = tactic["channels"];
+  const int64_t vector_registers = std::max<int64_t>(channels * size_of(core.inputs[0].dtype()) / 4, 1);
+  const int64_t row_registers = columns.inputs() * vector_registers;
   const int64_t ahead = std::clamp<int64_t>(kLoadedRegisters / row_registers, 1, rows.inputs());
+  tactic.parameters["rows_ahead"] = ahead;
+
+  // The kernel's rows are widened only while they are in use.
   const int64_t taps = rows.taps * columns.taps;
-  const int64_t outputs = height * width * channels;
-  const int64_t registers =
-      20 + ahead * row_registers + (outputs + taps * channels) * size_of(core.results[0].dtype) / 4;
-  if (registers > kMostRegisters && outputs > 1) return std::nullopt;
+  const int64_t wide_taps = std::min(rows.taps, (rows.outputs - 1) * rows.stride + 1) * columns.taps;
+  const int64_t outputs = rows.outputs * columns.outputs * channels;
+  const int64_t registers = 16 + ahead * row_registers + (taps - wide_taps) * vector_registers +
+                            (outputs + wide_taps * channels) * size_of(core.results[0].dtype) / 4;
+  if (registers * kThreads * tactic["resident"] > kRegisters || outputs * taps > kMostProducts) return std::nullopt;
 
   const int64_t loads = rows.inputs() * columns.inputs() + taps;
-  const auto per_layer = static_cast<double>(outputs * taps + loads * (3 + channels));
   const auto layers = static_cast<double>(patches.layers());
-  const Work work{
-      .blocks = patches.blocks(),
-      .threads = kThreads,
-      .bytes = operand_bytes(problem),
-      .instructions = 60 + layers * per_layer + static_cast<double>(outputs) * (2 + pointwise_instructions(problem)),
-      .round_trips = layers * static_cast<double>(rows.inputs()) / static_cast<double>(ahead),
-      .registers = registers};
-  const Tactic tactic{"depthwise",
-                      {{"height", height}, {"width", width}, {"channels", channels}, {"rows_ahead", ahead}}};
-  return Candidate{tactic, estimate_us(work, target)};
+  const double sums = layers * static_cast<double>(outputs * taps + loads * (2 + channels));
+  const Work work{.blocks = patches.blocks(),
+                  .threads = kThreads,
+                  .bytes = operand_bytes(problem),
+                  .instructions = 80 + sums + static_cast<double>(outputs) * (3 + pointwise_instructions(problem)),
+                  .round_trips = layers * static_cast<double>(rows.inputs()) / static_cast<double>(ahead),
+                  .registers = registers};
+  return Candidate{std::move(tactic), estimate_us(work, target)};
+}
+
+bool has_same_patch(const Candidate& a, const Candidate& b) {
+  return std::ranges::all_of(std::array{"height", "width", "channels"},
+                             [&](const char* name) { return a.tactic[name] == b.tactic[name]; });
 }
 
 /// Weights [O, kernel..., 1] are packed with O innermost.
@@ -197,20 +208,24 @@ class DepthwiseFamily final : public Family {
     if (!problem.core() || !is_depthwise(*problem.core())) return {};
     const Node& core = *problem.core();
 
-    // The model knows least about the best number of channels, so the tuner gets to see each.
-    std::vector<Candidate> candidates;
+    // Large patches save instructions, and small ones hide latency. The tuner gets the best of each size.
+    std::vector<Candidate> chosen;
     const int64_t widest = vector_width(core.inputs[0].dtype(), core.results[0].shape.back());
-    for (int64_t channels = widest; channels >= 1; channels /= 2) {
-      if (channels * 4 < widest && !candidates.empty()) break;
-      std::vector<Candidate> shapes;
-      for (const int64_t height : {1, 2, 4, 7}) {
-        for (const int64_t width : {1, 2, 4, 7}) {
-          if (auto candidate = assess(problem, height, width, channels, target)) shapes.push_back(*candidate);
+    const int64_t narrowest = std::clamp<int64_t>(4 / size_of(core.inputs[0].dtype()), 1, widest);
+    for (const int64_t resident : kResidentBlocks) {
+      std::vector<Candidate> fitting;
+      for (int64_t channels = widest; channels >= narrowest; channels /= 2) {
+        for (const auto [height, width] : std::views::cartesian_product(kPatchSides, kPatchSides)) {
+          const Tactic tactic{"depthwise",
+                              {{"height", height}, {"width", width}, {"channels", channels}, {"resident", resident}}};
+          const std::optional<Candidate> candidate = assess(problem, tactic, target);
+          const auto is_same = [&](const Candidate& other) { return has_same_patch(*candidate, other); };
+          if (candidate && std::ranges::none_of(chosen, is_same)) fitting.push_back(*candidate);
         }
       }
-      append(candidates, best(std::move(shapes), 2));
+      append(chosen, best(std::move(fitting), 1));
     }
-    return best(std::move(candidates), 4);
+    return best(std::move(chosen), kResidentBlocks.size());
   }
 
   std::vector<Launch> launches(const Choice& choice, const Target& /*target*/) const override {
@@ -220,12 +235,12 @@ class DepthwiseFamily final : public Family {
       lay_out(problem.inputs[weights], packed_order(core.inputs[1].rank()));
     }
     Tactic config = choice.tactic;
-    const Patches patches(core, config["height"], config["width"], config["channels"]);
+    const Patches patches(core, config);
     config.parameters.insert({{"layers", patches.layers()},
-                              {"tap_rows", patches.rows.taps},
-                              {"tap_columns", patches.columns.taps},
-                              {"row_stride", patches.rows.stride},
-                              {"column_stride", patches.columns.stride}});
+                              {"tap_rows", patches.rows().taps},
+                              {"tap_columns", patches.columns().taps},
+                              {"row_stride", patches.rows().stride},
+                              {"column_stride", patches.columns().stride}});
     const DType total = computed_dtype(core.results[0].dtype);
 
     KernelWriter writer("backends/cuda/generic/depthwise.cuh");
@@ -234,7 +249,8 @@ class DepthwiseFamily final : public Family {
     patches.declare_pixels(writer, problem);
     patches.declare_writer(writer, problem, total);
     return {std::move(writer).finish(launch_of("depthwise_conv", patches.blocks(), kThreads),
-                                     "Depthwise<Config, Weights, Pixels, Writer>::run(p);", 3)};
+                                     "Depthwise<Config, Weights, Pixels, Writer>::run(p);",
+                                     static_cast<int>(config["resident"]))};
   }
 
   bool packs(const Choice& choice, int input) const override { return is_weights(*choice.problem, input); }

@@ -336,7 +336,7 @@ Elements Evaluator::load(int input, const Points& points) {
   for (const auto& [guard, base, first, count] : coverage.accesses) {
     reads_.push_back({input, base});
     const Code offset = indexer_.code(base);
-    const std::string call = fmt::format("load_if<{}>({}, {} + {} + {})", count, guard, pointer, offset, first);
+    const std::string call = fmt::format("load_if<{}>({}, {} + opaque({}) + {})", count, guard, pointer, offset, first);
     vectors.push_back(statements_.define(fmt::format("Vector<{}, {}>", type_name(operand.type.dtype), count),
                                          {call, !operand.constant || guard.late || offset.late}));
   }
@@ -360,7 +360,7 @@ void Evaluator::store(int output, const Points& points, const Elements& elements
   for (size_t i = 0; i < vectors.size(); ++i) {
     const auto& [guard, base, first, count] = coverage.accesses[i];
     if (guard.is_false()) continue;
-    statements_.perform(fmt::format("if ({}) store({} + {} + {}, Vector<{}, {}>{{{{{}}}}});", guard, pointer,
+    statements_.perform(fmt::format("if ({}) store({} + opaque({}) + {}, Vector<{}, {}>{{{{{}}}}});", guard, pointer,
                                     indexer_.code(base), first, type_name(operand.type.dtype), count,
                                     fmt::join(vectors[i], ", ")));
   }

@@ -171,7 +171,9 @@ Indexer::Division Indexer::divide(const Index& dividend, const Dim& divisor) {
 
 Indexer::Division Indexer::emit_division(const Index& dividend, const Dim& divisor) {
   const Code value = code(dividend);
-  const std::string_view type = fits_int(dividend) && fits_int(divisor) ? "unsigned" : "unsigned long long";
+  // Unsigned division is quicker, but would turn a guarded negative index into one large enough to overflow.
+  const std::string type = fmt::format("{}{}", provably_less_equal(0, dividend.lowest()) ? "unsigned " : "",
+                                       fits_int(dividend) && fits_int(divisor) ? "int" : "long long");
   const auto emit = [&](char sign, const Dim& extent) {
     const std::string text = fmt::format("static_cast<{}>({}) {} {}", type, value, sign, dim(max(divisor, 1)));
     return statements_.define(index_type(extent), {text, value.late});

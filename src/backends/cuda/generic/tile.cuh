@@ -27,13 +27,28 @@ __device__ __forceinline__ T zero() {
   return T{};
 }
 
-/// Zeros unless `condition` holds. The choice is made on whole words, which a predicated load does for free.
+/// Hides where a register's value came from. It costs no instruction.
+template <class T>
+__device__ __forceinline__ T opaque(T value) {
+  if constexpr (sizeof(T) == 4) asm("" : "+r"(value));
+  return value;
+}
+
+/// Zeros unless `condition` holds.
 template <int kCount, class T>
 __device__ __forceinline__ Vector<T, kCount> load_if(bool condition, const T* from) {
   using Bits = typename Word<sizeof(T) * kCount>::Type;
   Bits bits{};
   if (condition) bits = *reinterpret_cast<const Bits*>(from);
-  return bit_cast<Vector<T, kCount>>(bits);
+  if constexpr (sizeof(T) < 4 && sizeof(Bits) >= 4) {
+    // Otherwise the compiler makes the choice element by element, where a predicated load does it for free.
+    auto words = bit_cast<Array<unsigned, sizeof(Bits) / 4>>(bits);
+#pragma unroll
+    for (unsigned& word : words.at) word = opaque(word);
+    return bit_cast<Vector<T, kCount>>(words);
+  } else {
+    return bit_cast<Vector<T, kCount>>(bits);
+  }
 }
 
 template <class T, class Extent>
