@@ -24,11 +24,16 @@ class EngineFile {
  public:
   static constexpr int kFormatVersion = 1;
 
+  struct Chunk {
+    Blob content, padding;
+    uint64_t checksum = 0;  ///< Of both.
+  };
   struct Part {
     std::string kind;             ///< "graph", "weights" or "plan".
     std::string target, release;  ///< Of a plan.
-    std::vector<Blob> blobs;
-    std::vector<uint64_t> checksums;  ///< One for each blob.
+    std::vector<Chunk> chunks;
+
+    int64_t bytes() const;
   };
 
   /// Without a graph, the engine is tied to the targets of its plans.

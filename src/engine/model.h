@@ -5,11 +5,12 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "ir/graph.h"
-#include "plan/backend.h"
+#include "plan/plan.h"
 
 namespace ingot {
 
@@ -82,5 +83,8 @@ struct Manifest {
     f("ports", m.ports), f("profiles", m.profiles), f("settings", m.settings), f("plugins", m.plugins);
   }
 };
+
+/// The ports, profiles and plugins that these plans, one a profile, amount to. The settings are left at their defaults.
+Manifest manifest_of(std::span<const Plan> plans);
 
 }  // namespace ingot

@@ -20,7 +20,7 @@ class OutputAllocator {
   virtual void notify_shape(const std::string& name, std::span<const int64_t> shape) = 0;
 };
 
-/// Told after each run what each step of the plan took.
+/// Told after each run what each step of the plan took, checks aside. `index` is its place in the program.
 using Profiler = std::function<void(const Step& step, int index, double milliseconds)>;
 
 /// What profiles, errors and inspectors call a step: the user's layers that it absorbed, or else its operator.

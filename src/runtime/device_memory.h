@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 
 #include "plan/device.h"
@@ -39,5 +40,9 @@ class DeviceMemory {
   std::shared_ptr<std::byte> memory_;
   size_t size_ = 0;
 };
+
+inline bool is_aligned(const void* address) {
+  return reinterpret_cast<uintptr_t>(address) % DeviceMemory::kAlignment == 0;
+}
 
 }  // namespace ingot

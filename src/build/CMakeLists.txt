@@ -1,0 +1,1 @@
+ingot_component(build INTO ingot_core)

@@ -1,0 +1,96 @@
+#include "build/plan_model.h"
+
+#include <unordered_map>
+
+#include "backends/devices.h"
+#include "build/specialize.h"
+#include "passes/pipeline.h"
+#include "runtime/device_choice.h"
+#include "support/error.h"
+#include "support/hash.h"
+
+namespace ingot {
+namespace {
+
+bool is_gpu(std::string_view target) { return target != "cpu" && target != "reference"; }
+
+std::shared_ptr<const Backend> backend_for(const std::string& target, std::shared_ptr<Device> device) {
+  if (!device && is_gpu(target)) return cuda_backend(target);
+  if (!device) device = device_named(target);
+  return {device, &device->backend()};
+}
+
+/// Narrow floats save a GPU time. On the CPU they would only cost time and accuracy, so it computes in f32.
+PassOptions pass_options(const Settings& settings, const std::string& target, const Log& log) {
+  const bool narrows = is_gpu(target) || settings.imitate_gpu;
+  PassOptions options{.native_f16 = narrows, .native_bf16 = narrows && target != "sm_75", .log = log};
+  if (settings.narrow_float == DType::f16 ? options.native_f16 : options.native_bf16) {
+    options.narrow_float = settings.narrow_float;
+  }
+  return options;
+}
+
+void require_room_for_weights(const Graph& graph, Device& device) {
+  size_t needed = 0;
+  for (const Node* node : graph.nodes()) {
+    if (const auto* constant = node->op.as<Constant>()) needed += constant->value.bytes.size();
+  }
+  if (const size_t free = device.free_bytes(); needed > free) {
+    throw Error(ErrorCode::kOutOfMemory, "the weights need {} bytes, but {} has {} free", needed, device.name(), free)
+        .hint("use --fp16, free some of its memory, or build for it from elsewhere with --targetArch");
+  }
+}
+
+/// Makes constants of equal content one.
+class ConstantPool {
+ public:
+  void intern(Blob& constant) {
+    const Blob& first = by_hash_.try_emplace(hash_bytes(constant.bytes()), constant).first->second;
+    if (first.data() != constant.data() && first.text() == constant.text()) constant = first;
+  }
+
+ private:
+  std::unordered_map<uint64_t, Blob> by_hash_;
+};
+
+}  // namespace
+
+std::vector<Plan> plan_model(const Model& model, const std::string& target, const BuildOptions& options,
+                             std::span<const std::shared_ptr<const Plan>> precedents) {
+  const bool is_here = options.device && options.device->backend().target() == target;
+  const std::shared_ptr<Device> device = is_here ? options.device : nullptr;
+  const std::shared_ptr<const Backend> backend = backend_for(target, device);
+  PlanOptions plan_options{.tactics = model.settings.tactics,
+                           .level = options.level,
+                           .max_lanes = model.settings.max_lanes,
+                           .device = device.get(),
+                           .cache = options.cache,
+                           .progress = options.progress,
+                           .log = options.log};
+
+  // All profiles are checked before any is planned, which takes far longer.
+  const std::vector<Profile> profiles = model.profiles.empty() ? std::vector<Profile>(1) : model.profiles;
+  std::vector<Graph> graphs;
+  for (const Profile& profile : profiles) {
+    try {
+      graphs.push_back(specialize(*model.graph, profile));
+    } catch (const Error& error) {
+      throw profiles.size() > 1 ? error.within(fmt::format("profile {}", graphs.size())) : error;
+    }
+  }
+
+  std::vector<Plan> plans;
+  ConstantPool pool;
+  for (const Graph& graph : graphs) {
+    if (options.progress) options.progress("optimizing", 0, 1);
+    const Graph optimized = optimize(graph, pass_options(model.settings, target, options.log));
+    if (options.progress) options.progress("optimizing", 1, 1);
+    if (device && !device->uses_host_memory()) require_room_for_weights(optimized, *device);
+    if (!precedents.empty()) plan_options.precedent = precedents[plans.size()].get();
+    plans.push_back(make_plan(optimized, *backend, plan_options));
+    for (Blob& constant : plans.back().constants) pool.intern(constant);
+  }
+  return plans;
+}
+
+}  // namespace ingot
