@@ -1,0 +1,42 @@
+#pragma once
+
+// What only Ingot can do with builds and engines. The caller deletes each IHostMemory.
+
+#include "../NvInfer.h"
+
+namespace ingot {
+
+/// Such as "0.1.0".
+INGOT_API char const* getVersion() noexcept;
+/// A line each on the GPU driver and on NVIDIA's libraries: what was found, or why not.
+INGOT_API char const* describeLibraries() noexcept;
+
+INGOT_API nvinfer1::IHostMemory* readFile(char const* path, nvinfer1::ILogger& logger) noexcept;
+/// Whatever happens, `path` holds either its old bytes or all of the new ones.
+INGOT_API bool writeFile(char const* path, void const* data, size_t size, nvinfer1::ILogger& logger) noexcept;
+
+/// Builds a plan for "cpu" or an architecture such as "sm_90", present or not, in place of the current device's.
+/// May be called for several.
+INGOT_API bool addTargetArch(nvinfer1::IBuilderConfig& config, char const* target) noexcept;
+/// Leaves out the portable graph and weights: the engine is smaller, but runs only on its targets and is not
+/// refittable.
+INGOT_API void setPlanOnly(nvinfer1::IBuilderConfig& config, bool planOnly) noexcept;
+/// Tunes a serialized engine for the current device, or for the config's targets, and returns it with those plans
+/// added.
+INGOT_API nvinfer1::IHostMemory* retuneEngine(nvinfer1::IBuilder& builder, void const* data, size_t size,
+                                              nvinfer1::IBuilderConfig& config) noexcept;
+
+/// Loads an engine straight from its file, which spares a copy in host memory.
+INGOT_API nvinfer1::ICudaEngine* loadEngine(nvinfer1::IRuntime& runtime, char const* path) noexcept;
+/// JSON on a serialized engine's format, plans, tensors, profiles and plugins. Checks every part, and needs no device.
+INGOT_API nvinfer1::IHostMemory* describeEngineFile(void const* data, size_t size, nvinfer1::ILogger& logger) noexcept;
+/// JSON on each step, at the context's shapes, by the names and in the order that IProfiler reports.
+INGOT_API nvinfer1::IHostMemory* describeLayers(nvinfer1::IExecutionContext& context) noexcept;
+/// What the engine's weights take on its device.
+INGOT_API int64_t getWeightBytes(nvinfer1::ICudaEngine const& engine) noexcept;
+
+/// Call it once the stream has been synchronized. False, with the layer's name in the log, if an inference since the
+/// last call met an index out of range or overflowed a narrow type.
+INGOT_API bool checkStatus(nvinfer1::IExecutionContext& context) noexcept;
+
+}  // namespace ingot
