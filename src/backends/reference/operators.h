@@ -2,6 +2,7 @@
 
 // The primitives on dense tensors, as ops.h defines them. `shape` is that of the result.
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <limits>
