@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/model.h"
 #include "ir/builder.h"
 #include "support/log.h"
 
@@ -50,16 +51,26 @@ struct Lowered {
   std::any other;  ///< In place of `value`, for what is no tensor, such as an ONNX sequence.
 };
 
+struct LowerOptions {
+  /// Symbols range over the hull of these, and an extent that they all fix is a constant.
+  std::vector<Profile> profiles;
+  /// For an implicit-batch network, whose tensors all gain a leading axis of at most this extent.
+  std::optional<int64_t> max_implicit_batch;
+  std::optional<DType> narrow_float;
+  bool int8 = false;
+  std::shared_ptr<Device> device;  ///< To time plugins' tactics on, if any.
+};
+
 /// What a layer is lowered with.
 struct LayerContext {
   /// Its notes already name the layer and carry its precision pin.
   Builder& b;
-  /// One for each of the layer's inputs; empty where that is null.
+  /// One for each tensor that the layer needs; empty where that is null.
   std::span<const Lowered> inputs;
   /// Set in an implicit-batch network. Every value then has a leading axis, of this extent or of 1.
   std::optional<Dim> implicit_batch;
-  /// The narrow float that the builder may use, for plugins to negotiate with.
-  std::optional<DType> narrow_float;
+  /// Null while only the types of tensors are wanted.
+  const LowerOptions* build = nullptr;
   bool strongly_typed = false;
   const Log& log;
   Lowering& lowering;
@@ -85,24 +96,6 @@ class Layer {
   std::optional<DType> precision;  ///< The user's pin on all that the layer computes.
 };
 
-/// One optimization profile, by input name.
-struct ProfileRanges {
-  struct Span {
-    Ints min, opt, max;
-    bool operator==(const Span&) const = default;
-  };
-  std::map<std::string, Span> extents;
-  std::map<std::string, Span> values;  ///< The elements of shape tensors.
-};
-
-struct LowerOptions {
-  /// Symbols range over the hull of these, and an extent that they all fix is a constant.
-  std::vector<ProfileRanges> profiles;
-  /// For an implicit-batch network, whose tensors all gain a leading axis of at most this extent.
-  std::optional<int64_t> max_implicit_batch;
-  std::optional<DType> narrow_float;
-};
-
 class Network {
  public:
   Network(Log log, bool strongly_typed);
@@ -113,7 +106,7 @@ class Network {
   Layer& add_layer(std::unique_ptr<Layer> layer, int output_count);
   void mark_output(NetworkTensor& tensor);
   void unmark_output(const NetworkTensor& tensor);
-  /// To be called after changing a layer or a tensor: forgets what was lowered from it.
+  /// To be called after changing a layer, or without one after changing an input: forgets what was lowered from it.
   void edited(const Layer* layer = nullptr);
 
   std::span<NetworkTensor* const> inputs() const { return inputs_; }
@@ -126,6 +119,10 @@ class Network {
 
   /// Lowers no more than `tensor` needs, with dynamic extents in [1, large], and remembers it. Throws as `lower` does.
   Type type_of(const NetworkTensor& tensor);
+  /// Whether an input's elements decide shapes, as declared or as the marked outputs show.
+  bool is_shape_tensor(const NetworkTensor& input);
+  /// Whether the two calls above assume an implicit batch, which they then leave out.
+  void assume_implicit_batch(bool implicit);
   /// One message for each layer that `targets` need and that cannot be lowered, whatever the profile.
   std::vector<std::string> problems(std::span<const NetworkTensor* const> targets);
 
@@ -139,10 +136,14 @@ class Network {
 
   Log log_;
   bool strongly_typed_;
+  bool implicit_batch_ = false;
   std::vector<std::unique_ptr<NetworkTensor>> tensors_;
   std::vector<std::unique_ptr<Layer>> layers_;
   std::vector<NetworkTensor*> inputs_, outputs_;
   std::unique_ptr<Preview> preview_;
 };
+
+/// The profile that takes every batch of an implicit-batch network up to `max_batch`, and is tuned for that.
+Profile implicit_batch_profile(const Network& network, int64_t max_batch);
 
 }  // namespace ingot

@@ -1,0 +1,1 @@
+ingot_component(network INTO ingot_core)
