@@ -3,7 +3,8 @@ find_package(GTest REQUIRED)
 add_library(ingot_test_options INTERFACE)
 target_include_directories(ingot_test_options INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(ingot_test_options INTERFACE ingot_options GTest::gtest)
-target_compile_options(ingot_test_options INTERFACE -O0)
+# Programs would get -fPIE, under which GCC refuses a precompiled header that was made with -fPIC.
+target_compile_options(ingot_test_options INTERFACE -O0 -fPIC)
 
 add_library(ingot_test_precompiled OBJECT ${PROJECT_BINARY_DIR}/precompiled.cpp)
 target_link_libraries(ingot_test_precompiled PRIVATE ingot_test_options)
