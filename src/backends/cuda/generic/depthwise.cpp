@@ -17,7 +17,7 @@ constexpr int64_t kRegisters = 65536;
 constexpr std::array<int64_t, 4> kResidentBlocks{8, 6, 4, 3};
 constexpr std::array<int64_t, 4> kPatchSides{1, 2, 4, 7};
 constexpr int64_t kMostHeldTaps = 49;
-constexpr int64_t kMostProducts = 900;  ///< Of a thread. Longer code is slow to compile.
+constexpr int64_t kMostProducts = 900;    ///< Of a thread. Longer code is slow to compile.
 constexpr int64_t kLoadedRegisters = 48;  ///< For the rows whose loads are under way.
 
 /// One spatial axis of a thread's patch. Its outputs are a dilation apart, so that their taps coincide.

@@ -165,7 +165,12 @@ Code Evaluator::convert(const Code& element, DType from, DType to) {
 Elements Evaluator::evaluate(Value value, const Points& points, const std::string& key) {
   const std::tuple entry{value.node->id, value.index, key};
   if (const auto found = known_.find(entry); found != known_.end()) return found->second;
-  Elements elements = compute(*value.node, points, key);
+  Elements elements;
+  if (const auto supplier = supplied_.find(value); supplier != supplied_.end()) {
+    std::ranges::transform(points, std::back_inserter(elements), supplier->second);
+  } else {
+    elements = compute(*value.node, points, key);
+  }
   known_[entry] = elements;
   return elements;
 }

@@ -3,10 +3,12 @@
 // Turns the pointwise part of a group into code. A thread's elements are evaluated together, so that whichever of them
 // are neighbours in some operand move in one wide access, and whatever they have in common is computed once.
 
+#include <functional>
 #include <map>
 #include <span>
 #include <string>
 #include <tuple>
+#include <unordered_map>
 #include <vector>
 
 #include "backends/cuda/generic/index.h"
@@ -38,6 +40,8 @@ class Evaluator {
   Elements evaluate_or(Value value, const Points& points, DType dtype, const Elements& fill = {});
   /// Supplies a result of the core.
   void bind(Value value, const Points& points, Elements elements);
+  /// The same, at whichever points are asked for.
+  void supply(Value value, std::function<Code(const Point&)> element) { supplied_[value] = std::move(element); }
   void store(int output, const Points& points, const Elements& elements);
 
   Code convert(const Code& element, DType from, DType to);
@@ -68,6 +72,7 @@ class Evaluator {
   Indexer& indexer_;
   /// By node, result and points.
   std::map<std::tuple<int, int, std::string>, Elements> known_;
+  std::unordered_map<Value, std::function<Code(const Point&)>> supplied_;
   std::vector<Read> reads_;
 };
 

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "backends/cuda/family.h"
+#include "ir/rewrite.h"
 
 namespace ingot::cuda {
 
@@ -15,7 +16,11 @@ std::span<const Family* const> generic_families();
 /// Whether a composite is better left whole than decomposed.
 bool runs_composite(const Node& node);
 
+/// The nodes, from `core` on, of a squeeze-and-excite block that is better run as one group. Else empty.
+std::vector<const Node*> fused_block(const Node& core, const Uses& uses, const Target& target);
+
 const Family& pointwise_family();
+const Family& gate_family();
 const Family& reduce_family();
 const Family& rows_family();
 const Family& depthwise_family();

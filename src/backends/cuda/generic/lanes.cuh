@@ -72,24 +72,15 @@ struct Lanes {
     return static_cast<long long>(blockIdx.x) * kRows + row_in_block();
   }
 
-  /// Gives every lane the row's totals. The whole block calls it.
-  template <class Op, class T, int kCount>
+  /// Gives the row's totals to every lane, or at least to the first. The whole block calls it.
+  template <class Op, bool kToAll = true, class T, int kCount>
   static __device__ __forceinline__ void combine(Array<T, kCount>& values) {
     combine_in_warp<Op>(values);
     if constexpr (kWarps > 1) {
       __shared__ Array<T, kCount> partials[kWarps][kRows];
       if (lane() % kInWarp == 0) partials[lane() / kInWarp][row_in_block()] = values;
       __syncthreads();
-      // A few partial results are quicker to read than to shuffle.
-      constexpr int kReaders = kWarps <= 8 ? 1 : kInWarp;
-#pragma unroll
-      for (T& value : values.at) value = Op::identity();
-#pragma unroll
-      for (int first = 0; first < kWarps; first += kReaders) {
-        const int warp = first + lane() % kReaders;
-        if (warp < kWarps) merge<Op>(values, partials[warp][row_in_block()]);
-      }
-      if constexpr (kReaders > 1) combine_in_warp<Op>(values);
+      if (kToAll || lane() < kInWarp) values = combine_warps<Op>(partials);
       __syncthreads();
     }
   }
@@ -149,6 +140,20 @@ struct Lanes {
   /// A row has kInWarp lanes in each of kWarps warps.
   static constexpr int kInWarp = kLanes < kRoomInWarp ? kLanes : kRoomInWarp;
   static constexpr int kWarps = kLanes / kInWarp;
+
+  template <class Op, class T, int kCount>
+  static __device__ __forceinline__ Array<T, kCount> combine_warps(const Array<T, kCount> (&partials)[kWarps][kRows]) {
+    // A few partial results are quicker to read than to shuffle.
+    constexpr int kReaders = kWarps <= 8 ? 1 : kInWarp;
+    auto totals = make_array<kCount>([](int) { return Op::identity(); });
+#pragma unroll
+    for (int first = 0; first < kWarps; first += kReaders) {
+      const int warp = first + lane() % kReaders;
+      if (warp < kWarps) merge<Op>(totals, partials[warp][row_in_block()]);
+    }
+    if constexpr (kReaders > 1) combine_in_warp<Op>(totals);
+    return totals;
+  }
 
   template <class Op, class T, int kCount>
   static __device__ __forceinline__ void combine_in_warp(Array<T, kCount>& values) {

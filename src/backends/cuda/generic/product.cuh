@@ -45,7 +45,7 @@ __device__ __forceinline__ void run_product(const Params& p, Count rounds) {
       add_round(Left(p, Block::row(), Block::lane(), round), Right(p, Block::row(), Block::lane(), round));
     }
   }
-  Block::template combine<Sum<T>>(sums);
+  Block::template combine<Sum<T>, false>(sums);
   if (Block::lane() == 0) writer.write(status, sums);
   status.report(p);
 }

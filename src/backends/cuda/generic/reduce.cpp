@@ -13,7 +13,6 @@ namespace ingot::cuda {
 namespace {
 
 constexpr std::string_view kHeader = "backends/cuda/generic/reduce.cuh";
-constexpr int64_t kClusterBlocks = 8;   ///< The most that every GPU with clusters allows.
 constexpr int64_t kRoundElements = 72;  ///< What a thread loads at once, at most: a 3 x 3 window of 8 channels.
 
 /// The core as rows of results, each of which folds `steps` elements.
@@ -124,7 +123,7 @@ std::string window_count(Tile& tile, const Folding& folding, const Point& result
 void declare_writer(KernelWriter& writer, const Problem& problem, const Folding& folding, const Layout& layout) {
   Tile tile(writer, problem);
   const Points results = results_of(tile, folding, layout);
-  Elements elements = Tile::written_values(results);
+  Elements elements = tile.argument(folding.total, results.size());
   if (folding.pool && folding.pool->pooling == Pooling::average) {
     for (size_t i = 0; i < results.size(); ++i) {
       elements[i].text = fmt::format("average({}, {})", elements[i], window_count(tile, folding, results[i]));
@@ -184,6 +183,8 @@ class ReduceFamily final : public Family {
   std::vector<Candidate> candidates(const Problem& problem, const Target& target,
                                     const TacticOptions& /*options*/) const override {
     if (!problem.core() || !problem.core()->op.is<Reduce, Pool>()) return {};
+    const auto is_product = [](const Node* node) { return node->op.is<Conv, MatMul>(); };
+    if (std::ranges::any_of(problem.group->nodes(), is_product)) return {};  // See fused_block.
     const Folding folding(problem);
 
     std::vector<Candidate> single;

@@ -77,7 +77,7 @@ struct Reduction {
 #pragma unroll 1
       for (Count round = 0; round < rounds; ++round) fold(Reader(p, Block::row(), lane, round));
     }
-    Block::template combine<Op>(totals);
+    Block::template combine<Op, false>(totals);
     return totals;
   }
 

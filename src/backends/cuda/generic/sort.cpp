@@ -63,7 +63,7 @@ Candidate chunk_sort(const Problem& problem, const Sorting& sorting, const Targe
       ceil_power_of_two(std::clamp(sorting.length.range().max, int64_t{2} * kWarpSize, kLargestChunk));
   const Tactic tactic{"sort", {{"threads", chunk / 2}, {"lanes", 0}}};
   const double stages = std::log2(chunk) * (std::log2(chunk) + 1) / 2;
-  const auto others = static_cast<double>(2 * ((sorting.length.typical() - 1) / chunk));
+  const auto others = 2 * static_cast<double>(ceil_div(sorting.length, chunk).typical() - 1);
   const Work work{.blocks = sorting.blocks(tactic),
                   .threads = chunk / 2,
                   .bytes = operand_bytes(problem),

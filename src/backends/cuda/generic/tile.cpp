@@ -46,6 +46,14 @@ Index Tile::parameter(const Dim& extent) {
   return indexer_.variable({fmt::format("i{}", number)}, extent, uint64_t{1} << (number % kParameterBits), number);
 }
 
+Elements Tile::argument(DType dtype, size_t count) {
+  const std::string name = fmt::format("a{}", arguments_.size());
+  arguments_.push_back(fmt::format("const Array<{}, {}>& {}", type_name(dtype), count, name));
+  Elements elements;
+  for (size_t i = 0; i < count; ++i) elements.push_back({fmt::format("{}.at[{}]", name, i), true});
+  return elements;
+}
+
 Points Tile::spread(const Points& points, const Shape& shape, const Axes& axes, const Index& first, int64_t count,
                     int64_t step) {
   const Shape extents = extents_of(shape, axes);
@@ -96,17 +104,11 @@ void Tile::declare_reader(std::string_view name, Value value, const Points& poin
 
 void Tile::declare_reader(std::string_view name, DType dtype, const Elements& elements) && {
   statements_.perform(fmt::format("return {{{{{}}}}};", fmt::join(elements, ", ")));
-  declare(name, fmt::format("Array<{}, {}> read(Status& status)", type_name(dtype), elements.size()));
-}
-
-Elements Tile::written_values(const Points& points) {
-  Elements elements;
-  for (size_t i = 0; i < points.size(); ++i) elements.push_back({fmt::format("values.at[{}]", i), true});
-  return elements;
+  declare(name, fmt::format("Array<{}, {}> read", type_name(dtype), elements.size()));
 }
 
 void Tile::declare_writer(std::string_view name, Value result, const Points& points, DType dtype) && {
-  std::move(*this).declare_writer(name, result, points, dtype, written_values(points));
+  std::move(*this).declare_writer(name, result, points, dtype, argument(dtype, points.size()));
 }
 
 void Tile::declare_writer(std::string_view name, Value result, const Points& points, DType dtype,
@@ -114,13 +116,12 @@ void Tile::declare_writer(std::string_view name, Value result, const Points& poi
   for (Code& element : elements) element = evaluator_.convert(element, dtype, result.dtype());
   evaluator_.bind(result, points, std::move(elements));
   store(outputs_of(problem_, result), points);
-  declare(name,
-          fmt::format("void write(Status& status, const Array<{}, {}>& values)", type_name(dtype), points.size()));
+  declare(name, "void write");
 }
 
 void Tile::declare_map(std::string_view name, std::span<const int> outputs, const Points& points) && {
   store(outputs, points);
-  declare(name, "void run(Status& status)");
+  declare(name, "void run");
 }
 
 void Tile::store(std::span<const int> outputs, const Points& points) {
@@ -142,7 +143,8 @@ void Tile::declare(std::string_view name, std::string_view function) {
   }
   writer_.line("struct {} {{\n  const Params& p;\n{}{}", name, members, statements_.early());
   writer_.line("  __device__ __forceinline__ {}(const Params& p{}) : p(p){} {{}}", name, arguments, initializers);
-  writer_.line("  __device__ __forceinline__ {} const {{\n{}  }}\n}};", function, statements_.late());
+  writer_.line("  __device__ __forceinline__ {}({}) const {{\n{}  }}\n}};", function, fmt::join(arguments_, ", "),
+               statements_.late());
 }
 
 std::optional<Grain> grain_of(const Problem& problem, Value value) {

@@ -27,6 +27,8 @@ class Tile {
 
   /// The constructor's next argument, which is in [0, extent).
   Index parameter(const Dim& extent);
+  /// The elements of the function's next argument, an `Array<dtype, count>`, which follows the Status.
+  Elements argument(DType dtype, size_t count);
   Indexer& indexer() { return indexer_; }
   Evaluator& evaluator() { return evaluator_; }
   Statements& statements() { return statements_; }
@@ -53,8 +55,7 @@ class Tile {
   /// Declares `name` with `write(Status&, Array<dtype, n>)`, which passes elements of the core's `result` through the
   /// epilogue into the outputs.
   void declare_writer(std::string_view name, Value result, const Points& points, DType dtype) &&;
-  static Elements written_values(const Points& points);
-  /// The same, where the result is `elements`, which are expressions in the written values.
+  /// The same, where the result is `elements`, which are expressions in the function's arguments.
   void declare_writer(std::string_view name, Value result, const Points& points, DType dtype, Elements elements) &&;
   /// Declares `name` with `run(Status&)`, which computes and stores elements of `outputs`.
   void declare_map(std::string_view name, std::span<const int> outputs, const Points& points) &&;
@@ -69,6 +70,7 @@ class Tile {
   Indexer indexer_{writer_, statements_};
   Evaluator evaluator_{writer_, problem_, statements_, indexer_};
   std::vector<std::string_view> parameter_types_;
+  std::vector<std::string> arguments_{"Status& status"};
 };
 
 /// Where most of what a value is computed from lies contiguous in memory.

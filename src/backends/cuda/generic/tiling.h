@@ -15,6 +15,8 @@
 
 namespace ingot::cuda {
 
+constexpr int64_t kClusterBlocks = 8;  ///< The most that every GPU with clusters allows.
+
 inline int64_t floor_power_of_two(int64_t n) { return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(n))); }
 inline int64_t ceil_power_of_two(int64_t n) { return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(n))); }
 
