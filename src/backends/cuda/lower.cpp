@@ -6,7 +6,7 @@
 
 #include "backends/cuda/attention/attention.h"
 #include "backends/cuda/generic/families.h"
-#include "backends/cuda/matrix/product.h"
+#include "backends/cuda/matrix/instruction.h"
 #include "backends/reference/strided_copy.h"
 #include "ir/decompose.h"
 #include "ir/rewrite.h"

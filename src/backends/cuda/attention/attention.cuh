@@ -6,32 +6,21 @@
 // fill the GPU, the keys too. Their partial results meet in shared memory, from where whole runs go through the
 // epilogue.
 
-#include "backends/cuda/kernels/ampere.cuh"
-#include "backends/cuda/matrix/product.cuh"
+#include "backends/cuda/attention/operands.cuh"
 
 namespace ingot::cuda {
-
-/// A tensor of [batch, position, head, channel], or for the bias of [batch, head, query, key].
-template <class T>
-struct Strided4 {
-  const T* first;
-  long long strides[4];
-};
 
 struct AttentionShape {
   int queries, keys, heads, heads_per_key_head;
 };
 
-template <class Config, class Epilogue, class Params>
+template <class Config, class Operands, class Epilogue, class Params>
 class FusedAttention {
-  using T = typename Config::Element;
   static constexpr int kRowBlocks = Config::kWarpQueries / 16, kWarpKeys = Config::kWarpKeys,
                        kKeyWarps = Config::kKeyWarps;
   static constexpr int kTileQueries = Config::kQueryWarps * Config::kWarpQueries, kTileKeys = kKeyWarps * kWarpKeys;
   static constexpr int kThreads = 32 * Config::kQueryWarps * kKeyWarps;
-  static constexpr int kDepth = (Config::kKeyChannels + 15) / 16 * 16, kWidth = (Config::kValueChannels + 15) / 16 * 16;
-  static constexpr int kKeyPitch = 2 * kDepth + 16, kValuePitch = 2 * kWidth + 16;
-  static constexpr int kStageBytes = kTileKeys * (kKeyPitch + kValuePitch);
+  static constexpr int kWidth = Config::kWidth;
   /// A partial result is a row of floats, and then its maximum and its sum.
   static constexpr int kPartialPitch = kWidth + 8;
 
@@ -49,23 +38,27 @@ class FusedAttention {
     for (float& maximum : maxima_) maximum = lowest();
     const int visible = Config::kCausal ? min(s_.keys, first_query_ + kTileQueries + s_.keys - s_.queries) : s_.keys;
     const int steps = (visible + kTileKeys - 1) / kTileKeys;
-    wait_for_previous_kernel(p_);
-    load_tile<kTileQueries, kDepth, Config::kKeyChannels>(queries_, Config::q(p_), head_, first_query_, s_.queries);
-    load_keys_and_values(0);
+    const int key_head = unsigned(head_) / unsigned(s_.heads_per_key_head);
+    const Operands operands(
+        p_, {batch_, head_, key_head, first_query_, s_.queries, s_.keys, steps, query_warp_, key_warp_});
+    operands.start();
+    Scores bias;
+    if constexpr (Config::kHasBias) load_bias(bias, first_key(0));
 #pragma unroll 1
     for (int step = 0; step < steps; ++step) {
-      const int first_key = step * kTileKeys + key_warp_ * kWarpKeys;
-      Scores scores;
-      start_scores(scores, first_key);
-      await_copies<0>();
-      if (Config::kStages > 1 && step + 1 < steps) load_keys_and_values(step + 1);
-      if (adds_nothing(scores)) continue;
-      const unsigned keys = stage_of(step) + key_warp_ * kWarpKeys * kKeyPitch;
-      add_products(scores, keys);
+      operands.await(step);
+      const bool skips = (Config::kCausal || Config::kHasBias) && operands.unanimous(is_hidden(bias, first_key(step)));
+      Scores scores = {};
+      if (!skips) {
+        operands.add_scores(scores, step);
+        complete_scores(scores, bias, first_key(step));
+      }
+      if (Config::kHasBias && step + 1 < steps) load_bias(bias, first_key(step + 1));
+      if (skips) continue;
       turn_into_weights(scores);
-      add_values(scores, stage_of(step) + kTileKeys * kKeyPitch + key_warp_ * kWarpKeys * kValuePitch);
+      operands.add_values(results_, scores, step);
     }
-    await_copies<0>();
+    operands.stop();
     leave_partial_results();
     __syncthreads();
     finish();
@@ -75,77 +68,67 @@ class FusedAttention {
   static __forceinline__ float lowest() { return from_bits<float>(0xff800000); }
   static __forceinline__ float weight_of(float difference) { return scalar::detail::fast_exp2(difference * kToBase2); }
 
-  __forceinline__ unsigned stage_of(unsigned step) const {
-    return queries_ + kTileQueries * kKeyPitch + step % Config::kStages * kStageBytes;
-  }
+  __forceinline__ int first_key(int step) const { return step * kTileKeys + key_warp_ * kWarpKeys; }
   /// The thread's rows are numbered by row block, then by half.
   __forceinline__ int tile_row(int row) const { return query_warp_ * Config::kWarpQueries + row * 8 + lane_ / 4; }
 
-  template <int kLines, int kPadded, int kChannels>
-  __forceinline__ void load_tile(unsigned to, const Strided4<T>& from, int head, int first, int extent) const {
-    constexpr int kPieces = kPadded / 8;
-    const T* origin = from.first + batch_ * from.strides[0] + head * from.strides[2];
-#pragma unroll
-    for (int i = 0; i < kLines * kPieces; i += kThreads) {
-      const unsigned item = i + threadIdx.x, line = item / kPieces, channel = item % kPieces * 8;
-      if (kLines * kPieces % kThreads != 0 && line >= kLines) break;
-      const bool exists = first + int(line) < extent && channel < kChannels;
-      const T* address = exists ? origin + (first + line) * from.strides[1] + channel * from.strides[3] : origin;
-      const unsigned slot = to + line * (2 * kPadded + 16) + 2 * channel;
-      if constexpr (Config::kAligned) {
-        copy_async(slot, address, exists);
-      } else {
-        write_shared(slot,
-                     bit_cast<uint4>(load_run<8, false>(address, from.strides[3], exists ? kChannels - channel : 0)));
-      }
-    }
-  }
+  __forceinline__ int query_of(int row) const { return min(first_query_ + tile_row(row), s_.queries - 1); }
+  /// How many keys a query sees.
+  __forceinline__ int end_of(int query) const { return Config::kCausal ? query + 1 + s_.keys - s_.queries : s_.keys; }
 
-  __forceinline__ void load_keys_and_values(int step) const {
-    const int head = unsigned(head_) / unsigned(s_.heads_per_key_head);
-    load_tile<kTileKeys, kDepth, Config::kKeyChannels>(stage_of(step), Config::k(p_), head, step * kTileKeys, s_.keys);
-    load_tile<kTileKeys, kWidth, Config::kValueChannels>(stage_of(step) + kTileKeys * kKeyPitch, Config::v(p_), head,
-                                                         step * kTileKeys, s_.keys);
-    commit_copies();
-  }
-
-  /// The bias, and minus infinity for keys that a query does not see.
-  __forceinline__ void start_scores(Scores& scores, int first_key) const {
+  __forceinline__ void load_bias(Scores& bias, int first_key) const {
+    if constexpr (Config::kHasBias) {
+      const auto [first, strides] = Config::bias(p_);
 #pragma unroll
-    for (int row = 0; row < 2 * kRowBlocks; ++row) {
-      const int query = min(first_query_ + tile_row(row), s_.queries - 1);
-      const int end = Config::kCausal ? query + 1 + s_.keys - s_.queries : s_.keys;
+      for (int row = 0; row < 2 * kRowBlocks; ++row) {
+        const int first_own = first_key + lane_ % 4 * 2;
+        const auto* line =
+            first + batch_ * strides[0] + head_ * strides[1] + query_of(row) * strides[2] + first_own * strides[3];
 #pragma unroll
-      for (int block = 0; block < kWarpKeys / 8; ++block) {
-        const int key = first_key + block * 8 + lane_ % 4 * 2;
-        Vector<float, 2> pair{};
-        if constexpr (Config::kHasBias) {
-          const auto [first, strides] = Config::bias(p_);
-          const auto* address =
-              first + batch_ * strides[0] + head_ * strides[1] + query * strides[2] + key * strides[3];
-          if (key < end) {
-            const auto stored = load_run<2, Config::kBiasInPairs>(address, strides[3], s_.keys - key);
-            pair = {scalar::cast<float>(stored.at[0]), scalar::cast<float>(stored.at[1])};
-          }
+        for (int key = 0; key < kWarpKeys; key += 8) {
+          float* pair = bias[row / 2] + key / 2 + row % 2 * 2;
+          pair[0] = pair[1] = lowest();
+          if (!Config::kWholeSteps && first_own + key >= s_.keys) continue;
+          const auto stored =
+              load_run<2, Config::kBiasInPairs>(line + key * strides[3], strides[3], s_.keys - first_own - key);
+          pair[0] = scalar::cast<float>(stored.at[0]);
+          pair[1] = scalar::cast<float>(stored.at[1]);
         }
-#pragma unroll
-        for (int i = 0; i < 2; ++i)
-          scores[row / 2][block * 4 + row % 2 * 2 + i] = key + i < end ? pair.at[i] : lowest();
       }
     }
   }
 
-  /// Whether a mask hides all these keys from all the warp's queries, so that their weights would be exactly zero.
-  __forceinline__ bool adds_nothing(const Scores& scores) const {
-    if constexpr (!Config::kCausal && !Config::kHasBias) return false;
+  /// Whether masks hide all these keys from the thread's queries, so that their weights would be exactly zero.
+  __forceinline__ bool is_hidden(const Scores& bias, int first_key) const {
     constexpr float kMasked = -1e37f, kSeen = -1e36f;
     bool hidden = true;
 #pragma unroll
     for (int row = 0; row < 2 * kRowBlocks; ++row) {
-      const float highest = row_maximum(scores, row);
-      hidden &= highest == lowest() || (highest < kMasked && maxima_[row] > kSeen);
+      const float highest = Config::kHasBias ? row_maximum(bias, row) : 0;
+      hidden &=
+          first_key >= end_of(query_of(row)) || highest == lowest() || (highest < kMasked && maxima_[row] > kSeen);
     }
-    return __all_sync(kAllLanes, hidden);
+    return hidden;
+  }
+
+  /// Adds the bias, and gives minus infinity to the keys that a query does not see.
+  __forceinline__ void complete_scores(Scores& scores, const Scores& bias, int first_key) const {
+    if constexpr (Config::kHasBias) {
+#pragma unroll
+      for (int block = 0; block < kRowBlocks; ++block) {
+#pragma unroll
+        for (int i = 0; i < kWarpKeys / 2; ++i) scores[block][i] = scores[block][i] * Config::kScale + bias[block][i];
+      }
+    }
+    if ((Config::kWholeSteps && !Config::kCausal) || first_key + kWarpKeys <= end_of(first_query_)) return;
+#pragma unroll
+    for (int row = 0; row < 2 * kRowBlocks; ++row) {
+      const int seen = end_of(query_of(row)) - first_key - lane_ % 4 * 2;
+#pragma unroll
+      for (int i = 0; i < kWarpKeys / 4; ++i) {
+        if (i / 2 * 8 + i % 2 >= seen) scores[row / 2][i / 2 * 4 + row % 2 * 2 + i % 2] = lowest();
+      }
+    }
   }
 
   static __forceinline__ float row_maximum(const Scores& scores, int row) {
@@ -153,36 +136,6 @@ class FusedAttention {
 #pragma unroll
     for (int i = 0; i < kWarpKeys / 4; ++i) highest = fmaxf(highest, scores[row / 2][i / 2 * 4 + row % 2 * 2 + i % 2]);
     return highest;
-  }
-
-  __forceinline__ void add_products(Scores& scores, unsigned keys) const {
-    Scores products = {};
-    Scores& sums = Config::kHasBias ? products : scores;
-#pragma unroll
-    for (int depth = 0; depth < 2 * kDepth; depth += 32) {
-      uint4 q[kRowBlocks];
-#pragma unroll
-      for (int block = 0; block < kRowBlocks; ++block) {
-        const int line = query_warp_ * Config::kWarpQueries + block * 16;
-        q[block] = load_matrices(queries_ + line * kKeyPitch + depth + a_fragment_offset(lane_, kKeyPitch));
-      }
-#pragma unroll
-      for (int key = 0; key < kWarpKeys; key += 16) {
-        const uint4 k = load_matrices(keys + key * kKeyPitch + depth + b_fragment_offset(lane_, kKeyPitch));
-#pragma unroll
-        for (int block = 0; block < kRowBlocks; ++block) {
-          multiply_fragments<T, T>(sums[block] + key / 2, q[block], k.x, k.y);
-          multiply_fragments<T, T>(sums[block] + key / 2 + 4, q[block], k.z, k.w);
-        }
-      }
-    }
-    if constexpr (Config::kHasBias) {
-#pragma unroll
-      for (int block = 0; block < kRowBlocks; ++block) {
-#pragma unroll
-        for (int i = 0; i < kWarpKeys / 2; ++i) scores[block][i] += products[block][i] * Config::kScale;
-      }
-    }
   }
 
   __forceinline__ void turn_into_weights(Scores& scores) {
@@ -199,38 +152,16 @@ class FusedAttention {
 #pragma unroll
       for (int i = 0; i < kWarpKeys / 4; ++i) {
         float& score = scores[row / 2][i / 2 * 4 + row % 2 * 2 + i % 2];
-        score = weight_of(score - base);
+        score =
+            Config::kHasBias ? weight_of(score - base) : scalar::detail::fast_exp2(score * kToBase2 - base * kToBase2);
         totals_[row] += score;
       }
     }
   }
 
-  __forceinline__ void add_values(const Scores& weights, unsigned values) {
-#pragma unroll
-    for (int key = 0; key < kWarpKeys; key += 16) {
-      uint4 a[kRowBlocks];
-#pragma unroll
-      for (int block = 0; block < kRowBlocks; ++block) {
-        Vector<T, 8> narrow;
-#pragma unroll
-        for (int i = 0; i < 8; ++i) narrow.at[i] = scalar::cast<T>(weights[block][key / 2 + i]);
-        a[block] = bit_cast<uint4>(narrow);
-      }
-#pragma unroll
-      for (int channel = 0; channel < kWidth; channel += 16) {
-        const uint4 v =
-            load_matrices<true>(values + key * kValuePitch + 2 * channel + a_fragment_offset(lane_, kValuePitch));
-#pragma unroll
-        for (int block = 0; block < kRowBlocks; ++block) {
-          multiply_fragments<T, T>(results_[block] + channel / 2, a[block], v.x, v.y);
-          multiply_fragments<T, T>(results_[block] + channel / 2 + 4, a[block], v.z, v.w);
-        }
-      }
-    }
-  }
-
   __forceinline__ float* partial_at(int key_warp, int line) const {
-    return static_cast<float*>(__cvta_shared_to_generic(queries_)) + (key_warp * kTileQueries + line) * kPartialPitch;
+    return static_cast<float*>(__cvta_shared_to_generic(shared_memory_address())) +
+           (key_warp * kTileQueries + line) * kPartialPitch;
   }
 
   __forceinline__ void leave_partial_results() {
@@ -284,13 +215,12 @@ class FusedAttention {
 
   const Params& p_;
   const AttentionShape s_ = Config::shape(p_);
-  const unsigned lane_ = threadIdx.x % 32, query_warp_ = threadIdx.x / 32 / kKeyWarps,
-                 key_warp_ = threadIdx.x / 32 % kKeyWarps;
+  const unsigned lane_ = threadIdx.x % 32, warp_ = __shfl_sync(kAllLanes, threadIdx.x / 32, 0);
+  const unsigned query_warp_ = warp_ % Config::kQueryWarps, key_warp_ = kKeyWarps > 1 ? warp_ / Config::kQueryWarps : 0;
   const unsigned query_tiles_ = (s_.queries + kTileQueries - 1) / kTileQueries;
   /// Under a causal mask the last queries have the most work, so they start first.
   const int first_query_ = (query_tiles_ - 1 - blockIdx.x % query_tiles_) * kTileQueries;
   const int head_ = blockIdx.x / query_tiles_ % s_.heads, batch_ = blockIdx.x / query_tiles_ / s_.heads;
-  const unsigned queries_ = shared_memory_address();
 
   float results_[kRowBlocks][kWidth / 2] = {};
   float maxima_[2 * kRowBlocks], totals_[2 * kRowBlocks] = {};

@@ -104,7 +104,16 @@ __forceinline__ void copy_box(unsigned to, const TensorMap* map, int channel, co
 #undef INGOT_COPY
 }
 
-/// Describes to wgmma a K-major operand in shared memory, whose rows are kRowBytes long and swizzled by as much.
+/// Copies the tile of a map with four axes that begins at `at`, which is innermost first.
+__forceinline__ void copy_tile(unsigned to, const TensorMap* map, int4 at, Barrier done) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.tile.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6}], "
+      "[%2];" ::"r"(to),
+      "l"(map), "r"(done.address), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w)
+      : "memory");
+}
+
+/// Describes to wgmma an operand in shared memory, whose rows are kRowBytes long and swizzled by as much.
 /// Adding n to it moves the operand by 16 n bytes.
 template <int kRowBytes>
 __forceinline__ unsigned long long describe_operand(unsigned address) {
@@ -119,9 +128,18 @@ __forceinline__ void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
-/// Keeps the compiler from moving uses of an accumulator across this point.
-__forceinline__ void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
-__forceinline__ void pin(int& sum) { asm volatile("" : "+r"(sum)::"memory"); }
+/// Keeps the compiler from moving uses of accumulators across this point.
+template <class Sum, int kCount>
+__forceinline__ void pin(Sum (&sums)[kCount]) {
+#pragma unroll
+  for (Sum& sum : sums) {
+    if constexpr (scalar::kSame<Sum, float>) {
+      asm volatile("" : "+f"(sum)::"memory");
+    } else {
+      asm volatile("" : "+r"(sum)::"memory");
+    }
+  }
+}
 
 template <int kRegisters>
 __forceinline__ void give_up_registers() {

@@ -162,17 +162,4 @@ std::string geometry_function(const Product& product, KernelWriter& writer) {
       writer.dim(product.b_column_stride));
 }
 
-std::string_view ptx_name(DType dtype) {
-  switch (dtype) {
-    case DType::f16: return "f16";
-    case DType::bf16: return "bf16";
-    case DType::f32: return "tf32";
-    case DType::i8: return "s8";
-    case DType::u8: return "u8";
-    case DType::f8e4m3: return "e4m3";
-    case DType::f8e5m2: return "e5m2";
-    default: return {};
-  }
-}
-
 }  // namespace ingot::cuda

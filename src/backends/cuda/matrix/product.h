@@ -63,7 +63,4 @@ Tensor channels_innermost(const Product& product, const Tensor& b);
 /// The member function `geometry(p)`, which gives kernels the product as a Geometry (matrix/product.cuh).
 std::string geometry_function(const Product& product, KernelWriter& writer);
 
-/// How PTX's matrix instructions spell an operand's dtype.
-std::string_view ptx_name(DType dtype);
-
 }  // namespace ingot::cuda

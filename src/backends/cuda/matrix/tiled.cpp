@@ -3,6 +3,7 @@
 
 #include "backends/cuda/matrix/epilogue.h"
 #include "backends/cuda/matrix/families.h"
+#include "backends/cuda/matrix/instruction.h"
 #include "backends/cuda/matrix/product.h"
 
 namespace ingot::cuda {

@@ -1,10 +1,9 @@
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <cstring>
 #include <ranges>
 
 #include "backends/cuda/matrix/families.h"
+#include "backends/cuda/matrix/instruction.h"
 #include "backends/cuda/matrix/wgmma_tiling.h"
 
 namespace ingot::cuda {
@@ -61,27 +60,6 @@ TensorMap activation_map(const Product& product, const WgmmaLayout& layout) {
     map.im2col = windows;
   }
   return map;
-}
-
-/// The member function `multiply`: one wgmma instruction, whose registers have to be spelled out.
-std::string instruction(const Product& product, int64_t columns) {
-  const DType dtype = product.dtype();
-  const bool whole = is_integer(dtype);
-  const int64_t count = columns / 2;
-  std::vector<std::string> names, constraints;
-  for (int64_t i = 0; i < count; ++i) {
-    names.push_back(fmt::format("%{}", i));
-    constraints.push_back(fmt::format("\"+{}\"(sums[{}])", whole ? 'r' : 'f', i));
-  }
-  return fmt::format(
-      "static void multiply(Epilogue::Sum* sums, unsigned long long a, unsigned long long b) {{ asm volatile(\""
-      "wgmma.mma_async.sync.aligned.m64n{}k{}.{}.{}.{} {{{}}}, %{}, %{}, 1{};\" : {} : \"l\"(a), \"l\"(b)); }}",
-      columns, 32 / size_of(dtype), whole ? "s32" : "f32", ptx_name(dtype), ptx_name(product.b_operand().type.dtype),
-      fmt::join(names, ", "), count, count + 1,
-      whole                 ? ""
-      : size_of(dtype) == 2 ? ", 1, 1, 0, 0"
-                            : ", 1, 1",
-      fmt::join(constraints, ", "));
 }
 
 /// Tensor cores drop the last 13 bits of a float. Rounding first halves the error and removes its bias.
@@ -160,7 +138,9 @@ class WgmmaFamily final : public Family {
     writer.line(
         "  static constexpr bool kSharedRows = {}, kMovesRegisters = {}, kEarlyColumns = {}, kEarlyElements = {};",
         layout.shared_rows != 0, layout.moves_registers, layout.early_columns, layout.early_elements);
-    writer.line("  {}\n  {}", geometry_function(product, writer), instruction(product, layout.tile_columns));
+    writer.line(
+        "  {}\n  {}", geometry_function(product, writer),
+        wgmma_function(WgmmaOperands::shared, product.dtype(), product.b_operand().type.dtype, layout.tile_columns));
     writer.line("  static auto activations(const Params& p) {{ return {}; }}",
                 writer.tensor_map(activation_map(product, layout)));
     writer.line("  static auto weights(const Params& p) {{ return {}; }}\n}};",

@@ -175,10 +175,7 @@ class WgmmaProduct {
     wgmma_wait<0>();
     if (lane_ == 0) empty_[previous].arrive();
 #pragma unroll
-    for (auto& block : sums) {
-#pragma unroll
-      for (Sum& sum : block) pin(sum);
-    }
+    for (auto& block : sums) pin(block);
   }
 
   /// Sends each unit's partial sums to the block that finishes it, and waits for the others to do the same.
