@@ -6,7 +6,9 @@
 
 namespace ingot {
 
-inline bool is_composite(const Op& op) { return op.is<Softmax, Normalize, Attention, Quantize, Dequantize>(); }
+inline bool is_composite(const Op& op) {
+  return op.is<Softmax, Normalize, NormalizedMatMul, Attention, Quantize, Dequantize>();
+}
 
 /// The meaning of a composite operator, in simpler ones. Attention's contains a Softmax.
 Value decompose(Builder& b, const Op& op, std::span<const Value> inputs);

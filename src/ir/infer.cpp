@@ -59,8 +59,8 @@ class Rules {
   Types operator()(const Constant& op) {
     operands(0);
     const Type type = valid(op.value.type());
-    require(type.bytes() == static_cast<int64_t>(op.value.bytes.size()), "{} takes {} bytes, not {}", type, type.bytes(),
-            op.value.bytes.size());
+    require(type.bytes() == static_cast<int64_t>(op.value.bytes.size()), "{} takes {} bytes, not {}", type,
+            type.bytes(), op.value.bytes.size());
     return {type};
   }
 
@@ -98,7 +98,8 @@ class Rules {
   Types operator()(const Reshape& op) {
     const Type result = valid({only().dtype, op.shape});
     if (only().count() != result.count()) {
-      must_.equal(only().count(), result.count(), fmt::format("reshaping {} to {} must keep the number of elements", only(), result));
+      must_.equal(only().count(), result.count(),
+                  fmt::format("reshaping {} to {} must keep the number of elements", only(), result));
     }
     return {result};
   }
@@ -106,7 +107,8 @@ class Rules {
   Types operator()(const Transpose& op) {
     Ints sorted = op.perm;
     std::ranges::sort(sorted);
-    require(std::ssize(sorted) == only().rank() && ascending_axes(sorted), "{} is not a permutation of the axes", op.perm);
+    require(std::ssize(sorted) == only().rank() && ascending_axes(sorted), "{} is not a permutation of the axes",
+            op.perm);
     Type result{only().dtype, {}};
     for (const int64_t axis : op.perm) result.shape.push_back(only().shape[axis]);
     return {result};
@@ -137,8 +139,9 @@ class Rules {
       has(i, result.dtype, result.rank());
       for (int axis = 0; axis < result.rank(); ++axis) {
         Dim& extent = result.shape[axis];
-        extent = axis == op.axis ? extent + in(i).shape[axis]
-                                 : common(extent, in(i).shape[axis], "concatenated tensors must agree on the other axes");
+        extent = axis == op.axis
+                     ? extent + in(i).shape[axis]
+                     : common(extent, in(i).shape[axis], "concatenated tensors must agree on the other axes");
       }
     }
     return {result};
@@ -247,6 +250,8 @@ class Rules {
     return {{dtype, shape}};
   }
 
+  Types operator()(const NormalizedMatMul& /*op*/) { return (*this)(MatMul{}); }
+
   Types operator()(const Softmax& /*op*/) { return {floats(over_axes({only().rank() - 1}))}; }
 
   Types operator()(const Normalize& op) { return {floats(over_axes(op.axes))}; }
@@ -279,7 +284,8 @@ class Rules {
   }
 
   Types operator()(const ReadDims& op) {
-    require(!is_float(only().dtype) && only().count() == std::ssize(op.symbols), "it needs {} integers", op.symbols.size());
+    require(!is_float(only().dtype) && only().count() == std::ssize(op.symbols), "it needs {} integers",
+            op.symbols.size());
     return {};
   }
 
@@ -438,7 +444,8 @@ class Rules {
       must_.less_equal(1, size[i], "a window must not be empty");
       const Dim spread = max((shape[i + 1] - 1) * input_dilations[i] + 1, 0);
       const Dim reach = (size[i] - 1) * window.dilations[i] + 1;
-      shape[i + 1] = floor_div(padded(spread, window.pad_before[i], window.pad_after[i]) - reach, window.strides[i]) + 1;
+      shape[i + 1] =
+          floor_div(padded(spread, window.pad_before[i], window.pad_after[i]) - reach, window.strides[i]) + 1;
       must_.less_equal(0, shape[i + 1], "the window is larger than its padded input");
     }
     return shape;

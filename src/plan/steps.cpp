@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "ir/builder.h"
-#include "plan/placement.h"
+#include "plan/placer.h"
 
 namespace ingot {
 namespace {
@@ -37,7 +37,7 @@ class ProgramFormer {
   Program program_;
   Uses uses_;
   Fusion fusion_;
-  Placement placement_;
+  Placer placer_;
   std::unordered_map<Value, Place> written_;  ///< The values that are in memory by now.
   std::unordered_map<Value, Place> copies_;
 };
@@ -120,7 +120,7 @@ Value StepFormer::core_input(const Node& core, int index) {
   if (is_core(core.op) && rules.takes_prologue(core, index)) return pointwise(input);
 
   const Place place = program_.materialize(input);
-  const Operand operand = program_.placement_.operand_at(place);
+  const Operand operand = program_.placer_.operand_at(place);
   const bool plain = operand.is_dense() && place.dtype == input.dtype();
   return read(plain || rules.reads_in_place(core, index, operand) ? place : program_.dense_copy(input), input.dtype());
 }
@@ -149,13 +149,13 @@ Value StepFormer::convert(Value value, DType to) {
 
 void StepFormer::write(Value value, const Place& to) {
   b_.output({}, convert(value, to.dtype));
-  step_.problem.outputs.push_back(program_.placement_.operand_at(to));
+  step_.problem.outputs.push_back(program_.placer_.operand_at(to));
   step_.outputs.push_back(location_of(to));
 }
 
 Step StepFormer::finish() && {
   for (const Place& place : places_) {
-    step_.problem.inputs.push_back(program_.placement_.operand_at(place));
+    step_.problem.inputs.push_back(program_.placer_.operand_at(place));
     step_.inputs.push_back(location_of(place));
   }
   step_.problem.group = std::make_shared<Graph>(std::move(group_));
@@ -168,21 +168,21 @@ ProgramFormer::ProgramFormer(const Graph& graph, const FusionRules& rules, std::
       constants_(constants),
       uses_(graph),
       fusion_(graph, uses_, rules),
-      placement_(graph, uses_, fusion_, rules, program_.buffers, constants) {
+      placer_(graph, uses_, fusion_, rules, program_.buffers, constants) {
   for (const Value input : graph.inputs()) program_.inputs.push_back(*input.producer<Input>());
   for (const Output& output : graph.outputs()) program_.outputs.push_back({output.name, output.value.type()});
 
   for (const Node* node : graph.nodes()) {
-    if (const auto* copies = placement_.assembly(*node)) {
+    if (const auto* copies = placer_.assembly(*node)) {
       for (const auto& [part, slot] : *copies) compute(part, slot);
     } else if (fusion_.is_stored(*node)) {
       add_step(*node);
     }
     for (int i = 0; i < std::ssize(node->results); ++i) {
-      if (const Place* home = placement_.home(node->result(i))) written_.emplace(node->result(i), *home);
+      if (const Place* home = placer_.home(node->result(i))) written_.emplace(node->result(i), *home);
     }
   }
-  for (const auto& [value, place] : placement_.output_copies()) compute(value, place);
+  for (const auto& [value, place] : placer_.output_copies()) compute(value, place);
 }
 
 /// Where `value` can be read without running anything.
@@ -207,7 +207,7 @@ Place ProgramFormer::materialize(Value value) {
     if (!apply_view(place.layout, op)) place = dense_copy(value.operand(0));
     place.layout = apply_view(place.layout, op).value();
   } else {
-    place = placement_.allocate(value.shape(), fusion_.storage_of(value));
+    place = placer_.allocate(value.shape(), fusion_.storage_of(value));
     compute(value, place);
   }
   return written_[value] = place;
@@ -218,7 +218,7 @@ Place ProgramFormer::dense_copy(Value value) {
   if (const auto found = copies_.find(value); found != copies_.end()) return found->second;
   std::optional<Place> place = locate(value);
   if (!place || !place->layout.is_dense() || place->dtype != value.dtype()) {
-    place = placement_.allocate(value.shape(), value.dtype());
+    place = placer_.allocate(value.shape(), value.dtype());
     compute(value, *place);
   }
   return copies_[value] = *place;
@@ -233,7 +233,7 @@ void ProgramFormer::compute(Value value, const Place& to) {
 void ProgramFormer::add_step(const Node& node) {
   StepFormer former(*this);
   const std::vector<Value> results = former.copy_node(node);
-  for (int i = 0; i < std::ssize(results); ++i) former.write(results[i], *placement_.home(node.result(i)));
+  for (int i = 0; i < std::ssize(results); ++i) former.write(results[i], *placer_.home(node.result(i)));
   Step step = std::move(former).finish();
   for (const Region& region : node.op.regions()) step.regions.push_back(form_steps(*region, rules_, constants_));
   program_.steps.push_back(std::move(step));

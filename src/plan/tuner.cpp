@@ -14,7 +14,7 @@ namespace ingot {
 namespace {
 
 /// How many of our own candidates each optimization level times.
-constexpr size_t kContenders[] = {1, 2, 4, 8, 20, 48};
+constexpr size_t kContenders[] = {1, 2, 4, 6, 16, 48};
 
 /// A library's time counts this much more: choosing it ties the plan to that library.
 constexpr double kLibraryMargin = 1.03;

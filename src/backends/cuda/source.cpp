@@ -60,8 +60,19 @@ std::string literal(const Tensor& scalar) {
   return fmt::format("from_bits<{}>({:#x}ull)", type_name(scalar.dtype), bits);
 }
 
-std::string elementwise_expression(const Node& node, std::span<const std::string> operands) {
-  if (const auto* map = node.op.as<Map>()) return map_expression(node, map->fn, operands);
+bool tolerates_rough_activations(const Graph& group) {
+  auto is_narrow = [](Value value) { return is_narrow_float(value.dtype()); };
+  return std::ranges::any_of(group.inputs(), is_narrow) &&
+         std::ranges::all_of(group.outputs(), is_narrow, &Output::value);
+}
+
+std::string elementwise_expression(const Node& node, std::span<const std::string> operands, bool rough) {
+  if (const auto* map = node.op.as<Map>()) {
+    const bool has_rough_form = map->fn == Fn::silu || map->fn == Fn::gelu || map->fn == Fn::gelu_tanh;
+    if (rough && has_rough_form && node.results[0].dtype == DType::f32)
+      return fmt::format("rough::{}({})", map->fn, operands[0]);
+    return map_expression(node, map->fn, operands);
+  }
   const DType to = node.results[0].dtype;
   if (node.op.is<Bitcast>()) return fmt::format("scalar::bitcast<{}>({})", type_name(to), operands[0]);
   invariant(node.op.is<Cast>(), "not an elementwise node");

@@ -17,8 +17,11 @@ std::string_view type_name(DType dtype);
 /// The value of a one-element tensor, exactly.
 std::string literal(const Tensor& scalar);
 
+/// Whether activations may be approximated: the group works on narrow tensors, and writes one.
+bool tolerates_rough_activations(const Graph& group);
+
 /// The expression for one element of a Map, Cast or Bitcast node. It may use `status`, the kernel's Status.
-std::string elementwise_expression(const Node& node, std::span<const std::string> operands);
+std::string elementwise_expression(const Node& node, std::span<const std::string> operands, bool rough = false);
 
 /// Collects a kernel's generated text and its arguments. In that text, `p` is the `Params` argument.
 /// No name from the user's model belongs in it.

@@ -167,8 +167,7 @@ class FusedAttention {
   __forceinline__ void leave_partial_results() {
 #pragma unroll
     for (int row = 0; row < 2 * kRowBlocks; ++row) {
-      float total = totals_[row] + __shfl_xor_sync(kAllLanes, totals_[row], 1);
-      total += __shfl_xor_sync(kAllLanes, total, 2);
+      const float total = over_quad(totals_[row]);
       float* partial = partial_at(key_warp_, tile_row(row));
 #pragma unroll
       for (int block = 0; block < kWidth / 8; ++block) {

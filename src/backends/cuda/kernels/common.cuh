@@ -114,6 +114,29 @@ struct Status {
   }
 };
 
+/// Activations in one special-function instruction, for results that are stored in 16 bits or fewer: the hardware's
+/// tanh is good to 11 bits, as FP16 is.
+namespace rough {
+
+__device__ __forceinline__ float tanh(float x) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+/// x * sigmoid(2 * gate)
+__device__ __forceinline__ float gated(float x, float gate) { return 0.5f * x * tanh(gate) + 0.5f * x; }
+
+__device__ __forceinline__ float silu(float x) { return gated(x, 0.5f * x); }
+__device__ __forceinline__ float gelu_tanh(float x) { return gated(x, x * (0.7978845608f + 0.0356774081f * x * x)); }
+
+/// The polynomial is a minimax fit, which by itself is within 2.6e-5 of the definition.
+__device__ __forceinline__ float gelu(float x) {
+  const float square = fminf(x * x, 49);
+  return gated(x, x * (0.797507878f + square * (0.037005651f - 0.00035151756f * square)));
+}
+
+}  // namespace rough
+
 /// Elements that move in one access, or in several of 16 bytes.
 template <class T, int kCount>
 struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Vector {

@@ -81,7 +81,7 @@ int Epilogue::instructions() const {
   for (const Node* node : nodes_) {
     const auto* map = node->op.as<Map>();
     const bool is_special = map && map->fn >= Fn::sqrt && map->fn <= Fn::gelu_tanh && map->fn != Fn::relu;
-    count += is_special ? 12 : node->op.is<Map, Cast>();
+    count += is_special ? 8 : node->op.is<Map, Cast>();
   }
   return count;
 }
@@ -128,9 +128,10 @@ void Epilogue::write(KernelWriter& writer, int run, const Dim& columns) const {
     for (const Value operand : node->inputs) operands.push_back(name_of(operand));
     const auto* constant = node->op.as<Constant>();
     writer.line("      const auto v{} = {};", node->id,
-                constant                   ? literal(constant->value)
-                : node->op.is<Broadcast>() ? operands[0]
-                                           : elementwise_expression(*node, operands));
+                constant ? literal(constant->value)
+                : node->op.is<Broadcast>()
+                    ? operands[0]
+                    : elementwise_expression(*node, operands, tolerates_rough_activations(*problem_.group)));
   }
   writer.line("      results.at[i] = {};\n    }}", name_of(problem_.group->outputs()[0].value));
   writer.line("    store_run{}, results);\n  }}\n}};", access(Address::output(0), output));

@@ -82,7 +82,7 @@ void merge_plain_axes(Product& product) {
 
 std::optional<Product> Product::of(const Problem& problem) {
   const Node* core = problem.core();
-  if (!core || !core->op.is<MatMul, Conv>()) return std::nullopt;
+  if (!core || !core->op.is<MatMul, NormalizedMatMul, Conv>()) return std::nullopt;
   Product product{&problem, core, problem.input_index(core->inputs[0]), problem.input_index(core->inputs[1])};
   if (product.a < 0 || product.b < 0) return std::nullopt;
   product.a_channel_stride = product.a_operand().strides.back();

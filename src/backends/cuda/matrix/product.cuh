@@ -85,6 +85,12 @@ __forceinline__ int column_of(int fed) {
   return fed / (4 * kRun) * (4 * kRun) + fed % 8 / 2 * kRun + fed % (4 * kRun) / 8 * 2 + fed % 2;
 }
 
+/// The sum over the four lanes that hold one row.
+__forceinline__ float over_quad(float value) {
+  value += __shfl_xor_sync(kAllLanes, value, 1);
+  return value + __shfl_xor_sync(kAllLanes, value, 2);
+}
+
 /// A thread's run number `run` in the upper or lower `half` of its rows.
 template <int kRun, class Sum, int kCount>
 __forceinline__ Vector<Sum, kRun> run_of(const Sum (&sums)[kCount], int half, int run) {

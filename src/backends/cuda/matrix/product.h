@@ -47,6 +47,7 @@ struct Product {
   const Operand& b_operand() const { return problem->inputs[b]; }
   DType dtype() const { return a_operand().type.dtype; }
   bool is_convolution() const { return core->op.is<Conv>(); }
+  const NormalizedMatMul* normalization() const { return core->op.as<NormalizedMatMul>(); }
   Dim rows() const;
   Dim groups() const;
   int64_t taps() const;

@@ -86,7 +86,9 @@ class TiledFamily final : public Family {
                                     const TacticOptions& options) const override {
     constexpr int64_t kFewestColumns = 4;
     const auto product = product_as_packed(problem);
-    if (!product || ptx_name(product->dtype()).empty() || product->columns.range().max < kFewestColumns) return {};
+    if (!product || product->normalization() || ptx_name(product->dtype()).empty() ||
+        product->columns.range().max < kFewestColumns)
+      return {};
     const DType dtype = product->dtype();
     const bool has_instruction = dtype == DType::f32 ? options.tf32 : size_of(dtype) == 2 || is_integer(dtype);
     std::vector<Candidate> candidates;

@@ -138,6 +138,10 @@ class WgmmaFamily final : public Family {
     writer.line(
         "  static constexpr bool kSharedRows = {}, kMovesRegisters = {}, kEarlyColumns = {}, kEarlyElements = {};",
         layout.shared_rows != 0, layout.moves_registers, layout.early_columns, layout.early_elements);
+    writer.line("  using Element = {};", type_name(product.dtype()));
+    const NormalizedMatMul* norm = product.normalization();
+    writer.line("  static constexpr bool kNormalizes = {}, kCentered = {};\n  static constexpr float kEpsilon = {:a}f;",
+                norm != nullptr, norm && norm->centered, norm ? static_cast<float>(norm->epsilon) : 0.0F);
     writer.line(
         "  {}\n  {}", geometry_function(product, writer),
         wgmma_function(WgmmaOperands::shared, product.dtype(), product.b_operand().type.dtype, layout.tile_columns));

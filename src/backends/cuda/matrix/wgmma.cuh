@@ -16,6 +16,30 @@
 
 namespace ingot::cuda {
 
+/// For NormalizedMatMul: one lane's share of the sum of a row and of its squares, in two chains each.
+struct Moments {
+  float sums[2] = {}, squares[2] = {};
+
+  template <class T>
+  __forceinline__ void add(const Vector<T, 8>& values) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const float x = scalar::cast<float>(values.at[i]);
+      sums[i % 2] += x;
+      squares[i % 2] += x * x;
+    }
+  }
+
+  /// A row whose spread is no more than the rounding of its mean is constant, and so normalizes to zero.
+  template <bool kCentered>
+  __forceinline__ float scale(int count, float epsilon) const {
+    constexpr float kSquaredResolution = 1e-6f;
+    const float share = 1.0f / count, mean = kCentered ? over_quad(sums[0] + sums[1]) * share : 0;
+    const float variance = over_quad(squares[0] + squares[1]) * share - mean * mean;
+    return variance < kSquaredResolution * mean * mean ? 0 : rsqrtf(variance + epsilon);
+  }
+};
+
 template <class Config, class Epilogue, class Params>
 class WgmmaProduct {
   using Sum = typename Epilogue::Sum;
@@ -66,6 +90,10 @@ class WgmmaProduct {
  private:
   __forceinline__ int tile_of(int turn) const { return blockIdx.x + turn * gridDim.x; }
   __forceinline__ unsigned stage_at(int stage) const { return stages_ + stage * kStageBytes; }
+  /// A thread's rows are numbered by row block, then by half.
+  __forceinline__ int tile_row(unsigned row) const {
+    return (warp_ % kTeamWarps / 4 * kRowBlocks + row / 2) * 64 + warp_ % 4 * 16 + row % 2 * 8 + lane_ / 4;
+  }
   __forceinline__ int early_steps() const { return min(kStages, steps_); }
 
   __forceinline__ void initialize_barriers() const {
@@ -159,18 +187,34 @@ class WgmmaProduct {
     wgmma_commit();
   }
 
-  __forceinline__ void multiply_tile(Sums& sums, int turn) const {
+  /// While the tensor cores are busy, the four lanes that share a row of results read that row of a stage.
+  __forceinline__ void measure_stage(Moments (&moments)[kThreadRows], unsigned stage) const {
+    static_assert(kChunkBytes == 128 && kBoxes == 1 && kSplit == 1);
+#pragma unroll
+    for (int row = 0; row < kThreadRows; ++row) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {  // In any order, so the swizzle does not matter, but banks do.
+        const unsigned piece = lane_ % 8 ^ half * 4;
+        const uint4 words = read_shared(stage_at(stage) + tile_row(row) * kChunkBytes + piece * 16);
+        moments[row].add(bit_cast<Vector<typename Config::Element, 8>>(words));
+      }
+    }
+  }
+
+  __forceinline__ void multiply_tile(Sums& sums, Moments (&moments)[kThreadRows], int turn) const {
     unsigned stage = unsigned(turn * steps_) % kStages, round = unsigned(turn * steps_) / kStages, previous = 0;
     if (kTeams > 1 && turn > 0) handover_[turn % kTeams].wait((turn - 1) / kTeams);
 #pragma unroll 1
     for (int step = 0; step < steps_; ++step) {
       full_[stage].wait(round);
       multiply_stage(sums, stage);
+      if constexpr (Config::kNormalizes) measure_stage(moments, stage);
       wgmma_wait<1>();
       if (step > 0 && lane_ == 0) empty_[previous].arrive();
       previous = stage;
       if (++stage == kStages) stage = 0, ++round;
     }
+    if constexpr (Config::kNormalizes) __syncwarp();
     if (kTeams > 1 && lane_ == 0) handover_[(turn + 1) % kTeams].arrive();
     wgmma_wait<0>();
     if (lane_ == 0) empty_[previous].arrive();
@@ -223,9 +267,8 @@ class WgmmaProduct {
   };
 
   __forceinline__ Run locate(int tile, int own_unit) const {
-    const unsigned unit = rank_ * kOwnUnits + own_unit, team_warp = warp_ % kTeamWarps;
-    const int row = tile / column_tiles_ * kTileRows + (team_warp / 4 * kRowBlocks + unit % kThreadRows / 2) * 64 +
-                    team_warp % 4 * 16 + unit % 2 * 8 + lane_ / 4;
+    const unsigned unit = rank_ * kOwnUnits + own_unit;
+    const int row = tile / column_tiles_ * kTileRows + tile_row(unit % kThreadRows);
     const int column = tile % column_tiles_ * kTileColumns + (unit / kThreadRows * 4 + lane_ % 4) * kRun;
     const int columns = g_.groups * g_.columns;
     Run run{row, column, columns % kTileColumns == 0 ? kRun : columns - column, row < g_.rows};
@@ -254,7 +297,16 @@ class WgmmaProduct {
     for (int unit = 0; unit < kOwnUnits; ++unit) load_operands(unit, true);
 
     Sums sums = {};
-    multiply_tile(sums, turn);
+    Moments moments[kThreadRows];
+    multiply_tile(sums, moments, turn);
+    if constexpr (Config::kNormalizes) {
+#pragma unroll
+      for (int row = 0; row < kThreadRows; ++row) {
+        const float scale = moments[row].template scale<Config::kCentered>(g_.channels, Config::kEpsilon);
+#pragma unroll
+        for (int i = 0; i < kTileColumns / 4; ++i) sums[row / 2][i / 2 * 4 + row % 2 * 2 + i % 2] *= scale;
+      }
+    }
     if constexpr (kSplit > 1) exchange(sums);
 
     constexpr int kAhead =

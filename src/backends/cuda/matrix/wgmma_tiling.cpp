@@ -16,6 +16,7 @@ constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 /// The longest chunk that pads the channels by no more than a third.
 int64_t choose_chunk_bytes(const Product& product) {
+  if (product.normalization()) return 128;
   const int64_t bytes = product.channels.typical() * size_of(product.dtype());
   for (const int64_t chunk : {128, 64}) {
     const bool fits = product.groups() == 1 ? 3 * ceil_div(bytes, chunk) * chunk <= 4 * (ceil_div(bytes, 32) * 32)
@@ -48,7 +49,8 @@ class CostModel {
         line_(std::max<int64_t>(product.axes.back().out.typical(), 1)),
         memory_us_(product.memory_bytes() / target.bytes_per_us),
         epilogue_instructions_(epilogue.instructions()),
-        epilogue_bytes_(epilogue.element_bytes() + size_of(product.problem->outputs[0].type.dtype)) {}
+        epilogue_bytes_(epilogue.element_bytes() + size_of(product.problem->outputs[0].type.dtype)),
+        normalizes_(product.normalization() != nullptr) {}
 
   int64_t blocks(const WgmmaLayout& layout) const {
     return ceil_div(rows_ / line_ * (line_ + layout.margin), layout.tile_rows) * layout.column_tiles * layout.split;
@@ -64,44 +66,43 @@ class CostModel {
     // One instruction multiplies 64 rows by 32 bytes. Narrow tiles are bound by reading their operands.
     const auto instructions =
         static_cast<double>(layout.stage_chunks * layout.chunk_bytes / 32 * layout.tile_rows / 64);
-    const double products = steps * (instructions * std::max(columns / 2, 16 + columns / 4) + kStageCycles);
-    const double late_weights = turns > 1 ? steps : std::max(0.0, steps - stages);
+    const double products = steps * instructions * 1.2 * std::max(columns / 2, (normalizes_ ? 32 : 16) + columns / 4);
+    const double late_steps = turns > resident ? steps : std::max(0.0, steps - stages);
     const double bytes =
-        steps * static_cast<double>(layout.activation_bytes) + late_weights * static_cast<double>(layout.weight_bytes);
-    const double refills = (turns > 1 ? steps : late_weights) / stages / resident * kLoadLatencyCycles;
-    const double main_loop = std::max({products, bytes / kLoadBytesPerCycle, refills});
+        steps * static_cast<double>(layout.activation_bytes) + late_steps * static_cast<double>(layout.weight_bytes);
+    const double busy = std::min(1.0, static_cast<double>(blocks(layout)) / target_.multiprocessors);
+    const double loads = bytes / kLoadBytesPerCycle * (1 + kCacheContention * busy);
+    const double main_loop = std::max({products, loads, late_steps / stages / resident * kRefillCycles});
 
     const double stores = elements * static_cast<double>(epilogue_bytes_) / kStoreBytesPerCycle;
     const double warps_at_work = std::min(2.0, resident * static_cast<double>(layout.warpgroups * layout.teams));
-    const double epilogue =
-        std::max(stores, elements * epilogue_instructions_ / 128 * 2.4 / warps_at_work) + kTileCycles;
-    const bool overlaps = layout.teams > 1 || resident > 1;
-    double cycles = overlaps ? turns * std::max(main_loop, epilogue) + std::min(main_loop, epilogue)
-                             : turns * (main_loop + epilogue);
-
+    const double epilogue = std::max(stores, elements * epilogue_instructions_ / 128 * 1.85 / warps_at_work) +
+                            kTileCycles + (layout.early_columns ? 0 : kLateColumnsCycles);
+    double cycles = layout.teams > 1 || resident > 1
+                        ? turns * std::max(main_loop, epilogue) + std::min(main_loop, epilogue)
+                        : turns * (main_loop + epilogue);
     if (layout.split > 1)
       cycles += kExchangeCycles + elements * static_cast<double>(layout.split) * 4 / kExchangeBytesPerCycle;
-    // A block that leaves no room beside it keeps the next kernel from loading its weights early.
-    if (static_cast<double>(layout.resident_blocks(target_)) < 2 * resident) cycles += kCrowdingCycles;
-    return kLatencyUs + std::pow(std::pow(cycles / kCyclesPerUs, 3) + std::pow(memory_us_, 3), 1.0 / 3);
+    if (late_steps > 0) cycles += kLateWeightsCycles;
+    if (resident > 1) cycles += kSharingCycles;
+    return kLatencyUs + std::cbrt(std::pow(cycles / kCyclesPerUs, 3) + std::pow(1.2 * memory_us_, 3));
   }
 
  private:
-  static constexpr double kCyclesPerUs = 1750, kLatencyUs = 1;
-  static constexpr double kLoadBytesPerCycle = 56, kStoreBytesPerCycle = 32, kExchangeBytesPerCycle = 24;
-  static constexpr double kStageCycles = 20, kTileCycles = 200, kLoadLatencyCycles = 1100;
-  static constexpr double kExchangeCycles = 700, kCrowdingCycles = 500;
+  static constexpr double kCyclesPerUs = 1750, kLatencyUs = 1.5, kCacheContention = 0.17;
+  static constexpr double kLoadBytesPerCycle = 58, kStoreBytesPerCycle = 78, kExchangeBytesPerCycle = 11;
+  static constexpr double kTileCycles = 290, kRefillCycles = 2000, kExchangeCycles = 700, kSharingCycles = 300;
+  static constexpr double kLateWeightsCycles = 200, kLateColumnsCycles = 3000;
 
-  /// A cluster stays within one group of 16 or 18 multiprocessors.
-  int64_t usable_multiprocessors(int64_t split) const {
-    return split <= 2 ? target_.multiprocessors : 16 / split * split * 8;
-  }
+  /// A cluster stays within one group of multiprocessors, which leaves some of each group over.
+  int64_t usable_multiprocessors(int64_t split) const { return target_.multiprocessors - (split > 2 ? 12 : 0); }
 
   const Target& target_;
   int64_t rows_, line_;
   double memory_us_;
   int epilogue_instructions_;
   int64_t epilogue_bytes_;
+  bool normalizes_;
 };
 
 /// Appends `tiling` with as many stages as fit when one, two or four blocks share a multiprocessor.
@@ -153,7 +154,7 @@ WgmmaLayout::WgmmaLayout(const WgmmaTiling& tiling, const Product& product, cons
   const int64_t consumers = warpgroups * teams;
   moves_registers = consumers > 1 && sums + for_elements + kWorkingRegisters > 152;
   const int64_t limit = moves_registers ? 232 : consumers > 1 ? 168 : 200;
-  registers = sums + kWorkingRegisters;
+  registers = sums + kWorkingRegisters + (product.normalization() ? 16 * row_blocks : 0);
   early_elements = registers + for_elements <= limit;
   if (early_elements) registers += for_elements;
   early_columns = registers + for_columns <= limit && for_columns <= 32;
@@ -191,7 +192,7 @@ std::vector<RatedTiling> wgmma_tilings(const Product& product, const Target& tar
     for (const auto [warpgroups, row_blocks, teams] : kTeams) {
       if (row_blocks * tile_columns / 2 > kMaxSumRegisters) continue;
       for (const int64_t split : {1, 2, 3, 4, 6, 8}) {
-        if (split > 1 && teams * row_blocks > 1) break;
+        if (split > 1 && (teams * row_blocks > 1 || product.normalization())) break;
         WgmmaTiling tiling{warpgroups, row_blocks, teams, tile_columns, chunk_bytes, stage_chunks, 0, split, 0};
         add_depths({tiling, product, epilogue}, model, target, tilings);
         if (!can_share_rows(product)) continue;

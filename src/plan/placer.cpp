@@ -1,4 +1,4 @@
-#include "plan/placement.h"
+#include "plan/placer.h"
 
 #include <algorithm>
 #include <numeric>
@@ -35,8 +35,8 @@ std::optional<Strided> undo_view(const Node& node, const Strided& layout) {
 
 }  // namespace
 
-Placement::Placement(const Graph& graph, const Uses& uses, const Fusion& fusion, const FusionRules& rules,
-                     std::vector<Buffer>& buffers, std::vector<Tensor>& constants)
+Placer::Placer(const Graph& graph, const Uses& uses, const Fusion& fusion, const FusionRules& rules,
+               std::vector<Buffer>& buffers, std::vector<Tensor>& constants)
     : uses_(uses), fusion_(fusion), rules_(rules), buffers_(buffers), bound_by_(graph.symbols()->all().size(), -1) {
   auto outside = [&](Value value, Buffer::Kind kind, int64_t index) {
     Place place = allocate(value.shape(), value.dtype());
@@ -72,22 +72,22 @@ Placement::Placement(const Graph& graph, const Uses& uses, const Fusion& fusion,
   }
 }
 
-const Place* Placement::home(Value value) const {
+const Place* Placer::home(Value value) const {
   const auto found = homes_.find(value);
   return found == homes_.end() ? nullptr : &found->second;
 }
 
-const std::vector<Placement::Copy>* Placement::assembly(const Node& concat) const {
+const std::vector<Placer::Copy>* Placer::assembly(const Node& concat) const {
   const auto found = assemblies_.find(concat.id);
   return found == assemblies_.end() ? nullptr : &found->second;
 }
 
-Place Placement::allocate(const Shape& shape, DType dtype) {
+Place Placer::allocate(const Shape& shape, DType dtype) {
   buffers_.push_back({Buffer::Kind::arena, 0, Type{dtype, shape}.bytes()});
   return {static_cast<int>(buffers_.size()) - 1, Strided::dense(shape), dtype};
 }
 
-Operand Placement::operand_at(const Place& place) const {
+Operand Placer::operand_at(const Place& place) const {
   const auto& [shape, strides, offset] = place.layout;
   Operand operand{{place.dtype, shape}, strides};
   for (int axis = std::ssize(shape) - 1; axis >= 0; --axis) {  // Strides that mean nothing get the nested value.
@@ -102,7 +102,7 @@ Operand Placement::operand_at(const Place& place) const {
 }
 
 /// The stored value behind `value`, and the place that it needs for `value` to end up at `to`.
-std::optional<Placement::Copy> Placement::find_writer(Value value, Place to) const {
+std::optional<Placer::Copy> Placer::find_writer(Value value, Place to) const {
   bool private_path = true;  // Nothing but the destination reads the writer.
   auto follow = [&](Value next) {
     value = next;
@@ -122,7 +122,7 @@ std::optional<Placement::Copy> Placement::find_writer(Value value, Place to) con
   return private_path || keeps_order ? std::optional<Copy>({value, to}) : std::nullopt;
 }
 
-bool Placement::can_write(Value value, const Place& to) const {
+bool Placer::can_write(Value value, const Place& to) const {
   bool sized_in_time = true;
   buffers_[to.buffer].bytes.for_each_symbol(
       [&](const Symbol& symbol) { sized_in_time &= bound_by_[symbol.id] < value.node->id; });
@@ -135,7 +135,7 @@ bool Placement::can_write(Value value, const Place& to) const {
   return operand.is_dense() || core->op.is<Concat>() || rules_.writes_in_place(*core, operand);
 }
 
-void Placement::place_parts(const Node& concat) {
+void Placer::place_parts(const Node& concat) {
   const Place whole = *home(concat.result());
   const int64_t axis = concat.op.as<Concat>()->axis;
   std::vector<Copy> copies;

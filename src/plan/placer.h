@@ -19,7 +19,7 @@ struct Place {
 
 /// Gives every input, constant and stored value its place. A step writes straight into a graph output, or into its
 /// slot of a concatenation, where it can: those then cost no kernel.
-class Placement {
+class Placer {
  public:
   /// A value that has to be computed into a place that is not its home.
   struct Copy {
@@ -28,8 +28,8 @@ class Placement {
   };
 
   /// Appends to `buffers`, and to `constants`, which constant buffers index for now.
-  Placement(const Graph& graph, const Uses& uses, const Fusion& fusion, const FusionRules& rules,
-            std::vector<Buffer>& buffers, std::vector<Tensor>& constants);
+  Placer(const Graph& graph, const Uses& uses, const Fusion& fusion, const FusionRules& rules,
+         std::vector<Buffer>& buffers, std::vector<Tensor>& constants);
 
   /// Null for a value that is not stored.
   const Place* home(Value value) const;
