@@ -12,6 +12,8 @@
 
 namespace ingot {
 
+class Uses;
+
 /// What the user allows tactics to do.
 struct TacticOptions {
   bool tf32 = true;
@@ -34,6 +36,9 @@ class FusionRules {
   /// Whether `epilogue` can run inside `core`'s kernel. It is Map and Cast nodes in order, of which only the last is
   /// read from outside. Their other operands come from memory, with any strides, or are broadcast scalars.
   virtual bool takes_epilogue(const Node& core, std::span<const Node* const> epilogue) const = 0;
+  /// The nodes, in order from `core` on, of a pattern with further cores that the back end has one kernel for. Only the
+  /// last may be read from outside. An epilogue may follow.
+  virtual std::vector<const Node*> fused_block(const Node& /*core*/, const Uses& /*uses*/) const { return {}; }
   /// Whether `core` works well on an input in memory that is not dense, or is stored narrower than its type.
   /// If not, it gets a copy.
   virtual bool reads_in_place(const Node& core, int input, const Operand& operand) const = 0;

@@ -56,7 +56,15 @@ Fusion::Fusion(const Graph& graph, const Uses& uses, const FusionRules& rules)
     if (heads_kernel(*node)) nodes_[node->id].core = node;
     nodes_[node->id].stored = heads_kernel(*node);
   }
-  for (const Node* core : cores_by_depth(graph)) grow_epilogue(*core);
+  const std::vector<const Node*> cores = cores_by_depth(graph);
+  const auto is_taken = [&](const Node* node) { return core_of(*node) && core_of(*node) != node; };
+  for (const Node* core : cores) {
+    const std::vector<const Node*> block = rules.fused_block(*core, uses);
+    if (!block.empty() && std::ranges::none_of(block, is_taken)) grow_epilogue(block);
+  }
+  for (const Node* core : cores) {
+    if (is_stored(*core) && !is_taken(core)) grow_epilogue({core});
+  }
 
   for (const Output& output : graph.outputs()) nodes_[output.value.node->id].demand.in_memory = true;
   for (const Node* node : graph.nodes() | std::views::reverse) {
@@ -90,11 +98,11 @@ void Fusion::find_storage(const Node& node) {
 }
 
 /// Follows elementwise readers in the graph's order, and keeps the longest run that only its last node leaves.
-void Fusion::grow_epilogue(const Node& core) {
+void Fusion::grow_epilogue(std::vector<const Node*> members) {
+  const Node& core = *members.front();
   if (core.results.size() != 1 || is_run_by_runtime(core.op)) return;
-  std::vector<const Node*> members{&core};
   std::map<int, const Node*> waiting;
-  size_t length = 1;
+  size_t length = members.size();
   while (members.size() <= kMaxEpilogueNodes && !uses_.is_output(members.back()->result())) {
     for (const Node* reader : uses_.readers(members.back()->result())) waiting[reader->id] = reader;
     if (waiting.empty()) break;

@@ -29,6 +29,8 @@ const std::vector<const Family*>& families() {
 
 class Rules final : public FusionRules {
  public:
+  explicit Rules(const Target& target) : target_(target) {}
+
   bool inlines_indexing() const override { return true; }
 
   bool takes_prologue(const Node& core, int /*input*/) const override {
@@ -37,6 +39,10 @@ class Rules final : public FusionRules {
 
   bool takes_epilogue(const Node& core, std::span<const Node* const> /*epilogue*/) const override {
     return !core.op.is<Suppress>();
+  }
+
+  std::vector<const Node*> fused_block(const Node& core, const Uses& uses) const override {
+    return cuda::fused_block(core, uses, target_);
   }
 
   bool reads_in_place(const Node& core, int input, const Operand& operand) const override {
@@ -53,6 +59,9 @@ class Rules final : public FusionRules {
   }
 
   bool writes_in_place(const Node& /*core*/, const Operand& /*operand*/) const override { return true; }
+
+ private:
+  Target target_;
 };
 
 class CudaBackend final : public Backend {
@@ -92,7 +101,7 @@ class CudaBackend final : public Backend {
  private:
   std::string name_;
   Target target_;
-  Rules rules_;
+  Rules rules_{target_};
 };
 
 }  // namespace
