@@ -1,0 +1,1 @@
+ingot_component(passes INTO ingot_core)

@@ -1,0 +1,35 @@
+#include "passes/pipeline.h"
+
+#include <algorithm>
+
+#include "passes/match.h"
+#include "passes/passes.h"
+
+namespace ingot {
+namespace {
+
+using namespace passes;
+
+/// The narrow float that the model itself multiplies in, if any.
+std::optional<DType> exported_precision(const Graph& graph) {
+  for (const Node* node : graph.nodes()) {
+    if (!is_product(node->op)) continue;
+    const DType dtype = node->inputs[0].dtype();
+    if (dtype == DType::f16 || dtype == DType::bf16) return dtype;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Graph optimize(const Graph& graph, const PassOptions& options) {
+  PassOptions precision = options;
+  if (!options.narrow_float) precision.narrow_float = exported_precision(graph);
+
+  Graph result = transform_regions(graph, [&](const Graph& region) { return optimize(region, options); });
+  result = widen_floats(result, precision.narrow_float != options.narrow_float);
+  result = fold_constants(result);
+  return fold_constants(narrow_floats(result, precision));
+}
+
+}  // namespace ingot
