@@ -28,6 +28,12 @@ using Inputs = std::span<const Tensor>;
 
 bool truth(const Tensor& condition) { return condition.values<bool>()[0]; }
 
+bool overflowed(const Tensor& wide, const Tensor& narrow) {
+  const Tensor before = converted(wide, DType::f32), after = converted(narrow, DType::f32);
+  return !std::ranges::equal(before.values<float>(), after.values<float>(),
+                             [](float a, float b) { return std::isinf(a) == std::isinf(b); });
+}
+
 /// For each node, the id of the last one that reads it; past the end if it gives an output.
 std::vector<int> last_readers(const Graph& graph) {
   std::vector<int> last(graph.nodes().size());
@@ -81,6 +87,7 @@ class Evaluator {
     if (node.op.is<Compact>()) return compact(in[0]);
     Fault fault = Fault::none;
     Tensor result = run_primitive(node.op, in, node.results[0].dtype, shape, fault);
+    if (fault_ && is_checked_cast(node) && overflowed(in[0], result)) fault = Fault::overflow;
     if (fault != Fault::none) {
       if (!fault_) throw Error(ErrorCode::kExecution, "an index into {} is out of range", in[0].type());
       *fault_ = fault;
