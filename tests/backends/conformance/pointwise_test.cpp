@@ -103,7 +103,7 @@ TEST_P(Conformance, Views) {
   check_node("%x: f32[130, 67]", "transpose(%x) {perm = [1, 0]}");
   check_node("%x: u8[5, 1, s]", "transpose(%x) {perm = [2, 1, 0]}");
   check_node("%x: f16[n, 6, 4]", "reshape(%x) {shape = [2 * n, 12]}");
-  check_node("%x: i64[n, 1, 3]", "broadcast(%x) {shape = [n, s, 3]}");
+  check_node("%x: i64[n, 1, 3]", "broadcast(%x) {shape = [n, n + 2, 3]}");
   check_node("%x: f32[s, 20]", "slice(%x) {start = [s - 1, 1], size = [s, 6], step = [-1, 3]}");
   check_node("%x: f32[4, 20]", "slice(%x) {start = [2, 0], size = [0, 20]}");
   check(R"(graph(%x: f32[n, 6, 10]) {
