@@ -12,7 +12,6 @@ namespace ingot::passes {
 namespace {
 
 constexpr int64_t kMaxGrownElements = int64_t{1} << 24;
-constexpr int64_t kSmallElements = int64_t{1} << 14;
 
 /// These cost nothing as they are, and are computed only for a reader that is folded.
 bool is_lazy(const Node& node) { return node.op.is<Constant, Broadcast, Iota>(); }
@@ -21,8 +20,8 @@ bool is_lazy(const Node& node) { return node.op.is<Constant, Broadcast, Iota>();
 /// each other run side by side, and the values inside a tree are freed as soon as they are read.
 class Folder {
  public:
-  Folder(const Graph& graph, bool only_small) : uses_(graph), entries_(graph.nodes().size()) {
-    for (const Node* node : graph.nodes()) classify(*node, only_small);
+  explicit Folder(const Graph& graph) : uses_(graph), entries_(graph.nodes().size()) {
+    for (const Node* node : graph.nodes()) classify(*node);
     for (const Node* node : graph.nodes() | std::views::reverse) find_root(*node);
 
     std::map<int, std::vector<const Node*>> waves;
@@ -53,7 +52,7 @@ class Folder {
     std::vector<Tensor> results;
   };
 
-  void classify(const Node& node, bool only_small) {
+  void classify(const Node& node) {
     int64_t read = 0;
     for (const Value input : node.inputs) {
       const auto elements = entries_[input.node->id].elements;
@@ -68,11 +67,6 @@ class Folder {
     }
     const auto grows = [&](Value input) { return input.type().count().typical() > std::max(read, kMaxGrownElements); };
     if (count > std::max(read, kMaxGrownElements) || std::ranges::any_of(node.inputs, grows)) return;
-    // Quantized weights stay recognizable.
-    if (only_small &&
-        (node.op.is<Quantize, Dequantize>() || (is_float(node.results[0].dtype) && count > kSmallElements))) {
-      return;
-    }
     entries_[node.id].elements = count;
   }
 
@@ -112,19 +106,15 @@ class Folder {
   std::vector<Entry> entries_;
 };
 
-Graph fold(const Graph& graph, bool only_small) {
-  const Folder folder(graph, only_small);
+}  // namespace
+
+Graph fold_constants(const Graph& graph) {
+  const Folder folder(graph);
   return rewrite_outside_regions(graph, [&](Builder& b, const Node& node, std::span<const Value> /*inputs*/) {
     std::vector<Value> constants;
     for (const Tensor& tensor : folder.results_of(node)) constants.push_back(b.constant(tensor));
     return constants;
   });
 }
-
-}  // namespace
-
-Graph fold_small_constants(const Graph& graph) { return fold(graph, true); }
-
-Graph fold_constants(const Graph& graph) { return fold(graph, false); }
 
 }  // namespace ingot::passes

@@ -65,4 +65,17 @@ Value channel_constant(Value value) {
   return per_channel && is_constant(source) ? source : Value();
 }
 
+std::optional<std::pair<Value, Value>> split_operands(Value map, Fn fn, const std::function<bool(Value)>& holds) {
+  if (!is_map(map, fn)) return std::nullopt;
+  for (const int i : {1, 0}) {
+    if (holds(map.operand(i))) return std::pair(map.operand(i), map.operand(1 - i));
+  }
+  return std::nullopt;
+}
+
+bool has_weights(const Node& node) {
+  return node.op.is<MatMul, Conv>() && is_constant(node.inputs[1]) &&
+         (node.op.is<Conv>() || node.inputs[1].rank() == 2);
+}
+
 }  // namespace ingot::passes

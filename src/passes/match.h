@@ -47,4 +47,14 @@ Value copy_constant(Builder& b, Value value);
 /// If `value` is constant and varies along its last axis at most, the value that is broadcast to give it.
 Value channel_constant(Value value);
 
+inline bool is_per_column(Value value) { return static_cast<bool>(channel_constant(value)); }
+
+/// For a commutative map: the operand for which `holds` is true, and then the other one.
+std::optional<std::pair<Value, Value>> split_operands(Value map, Fn fn, const std::function<bool(Value)>& holds);
+
+/// Whether the node is a MatMul by a constant matrix, or a Conv with constant weights.
+bool has_weights(const Node& node);
+/// The axis of such a node's weights that becomes the result's last.
+inline int output_axis(const Node& node) { return node.op.is<MatMul>() ? 1 : 0; }
+
 }  // namespace ingot::passes

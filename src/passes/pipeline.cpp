@@ -4,11 +4,19 @@
 
 #include "passes/match.h"
 #include "passes/passes.h"
+#include "passes/simplify.h"
 
 namespace ingot {
 namespace {
 
 using namespace passes;
+
+/// Patterns are recovered while they still have the shapes that exporters give them. Weights are folded where a later
+/// pass has to see their values.
+constexpr Graph (*kRewrites[])(const Graph&) = {
+    fold_constants, recover_activations, recover_normalizations,        recover_attention, sink_views,
+    fold_affine,    merge_siblings,      split_transposed_convolutions, sink_views,        hoist_over_concats,
+    sink_views,     fold_constants};
 
 /// The narrow float that the model itself multiplies in, if any.
 std::optional<DType> exported_precision(const Graph& graph) {
@@ -28,7 +36,7 @@ Graph optimize(const Graph& graph, const PassOptions& options) {
 
   Graph result = transform_regions(graph, [&](const Graph& region) { return optimize(region, options); });
   result = widen_floats(result, precision.narrow_float != options.narrow_float);
-  result = fold_constants(result);
+  for (const auto pass : kRewrites) result = simplify(pass(result));
   return fold_constants(narrow_floats(result, precision));
 }
 

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <vector>
+
+#include "ir/builder.h"
+
+namespace ingot::passes {
+
+/// Folds small constants and applies the local rewrites that never add work. Broadcasts move behind the elementwise
+/// nodes and views that read them, so that those work on the small tensor, and a broadcast constant is never spelled
+/// out.
+Graph simplify(const Graph& graph);
+
+/// Adds one node with one result, simplified in the same way.
+Value add_simplified(Builder& b, const Op& op, std::vector<Value> inputs);
+
+}  // namespace ingot::passes
