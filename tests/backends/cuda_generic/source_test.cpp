@@ -39,11 +39,10 @@ TEST(GenericSource, DenseOperandsNeedNoDivision) {
       %y = neg(%x)
       return %y
     })");
-  const size_t load = source.find("load_if<8>");
-  ASSERT_NE(load, std::string::npos);
-  const size_t offset = source.find("opaque(", load) + std::string_view("opaque(").size();
-  const std::string name = source.substr(offset, source.find(')', offset) - offset);
-  EXPECT_TRUE(source.contains(name + " = i0 * ")) << source;
+  EXPECT_TRUE(source.contains("load_if<8>"));
+  // Every address is made from the block and the thread, t<n> = i0 * a + i1 * b.
+  const size_t offset = source.find("]) + t") + std::string_view("]) + ").size();
+  EXPECT_TRUE(source.contains(source.substr(offset, source.find(')', offset) - offset) + " = i0 * ")) << source;
 }
 
 TEST(GenericSource, AccessesStayWideThroughIndexing) {

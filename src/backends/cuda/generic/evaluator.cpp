@@ -196,14 +196,15 @@ Elements Evaluator::elementwise(const Node& node, const Points& points, const st
   std::vector<Elements> operands;
   for (const Value input : node.inputs) operands.push_back(evaluate(input, points, key));
 
+  const bool rough = tolerates_rough_activations(*problem_.group);
   Elements elements;
   for (size_t i = 0; i < points.size(); ++i) {
     std::vector<std::string> arguments;
     for (const Elements& operand : operands) arguments.push_back(operand[i].text);
-    std::string expression = elementwise_expression(node, arguments);
+    std::string expression = elementwise_expression(node, arguments, rough);
     if (expression.starts_with("status.") && !points[i].guard.is_true()) {
       arguments[0] = fmt::format("{} ? {} : 0", points[i].guard, arguments[0]);
-      expression = elementwise_expression(node, arguments);
+      expression = elementwise_expression(node, arguments, rough);
     }
     // Even on weights this is late: a use ahead of the wait would hold back the loads of activations.
     elements.push_back(statements_.define(type_name(node.results[0].dtype), {expression, true}));
@@ -332,18 +333,23 @@ Elements Evaluator::gather(const Node& node, const Points& points) {
   return evaluate_or(x, sources, x.dtype());
 }
 
+Code Evaluator::place(const Address& address, DType dtype, const Index& offset) {
+  const Code distance = indexer_.code(offset);
+  return statements_.define(fmt::format("Pointer<{}>", type_name(dtype)),
+                            {fmt::format("pinned({} + {})", writer_.pointer(address, dtype), distance), distance.late});
+}
+
 Elements Evaluator::load(int input, const Points& points) {
   const Operand& operand = problem_.inputs[input];
-  const std::string pointer = writer_.pointer(Address::input(input), operand.type.dtype);
   const Coverage coverage = cover(operand, points);
 
   Elements vectors;
   for (const auto& [guard, base, first, count] : coverage.accesses) {
     reads_.push_back({input, base});
-    const Code offset = indexer_.code(base);
-    const std::string call = fmt::format("load_if<{}>({}, {} + opaque({}) + {})", count, guard, pointer, offset, first);
+    const Code pointer = place(Address::input(input), operand.type.dtype, base);
+    const std::string call = fmt::format("load_if<{}>({}, {} + {})", count, guard, pointer, first);
     vectors.push_back(statements_.define(fmt::format("Vector<{}, {}>", type_name(operand.type.dtype), count),
-                                         {call, !operand.constant || guard.late || offset.late}));
+                                         {call, !operand.constant || guard.late || pointer.late}));
   }
 
   Elements elements;
@@ -355,7 +361,6 @@ Elements Evaluator::load(int input, const Points& points) {
 
 void Evaluator::store(int output, const Points& points, const Elements& elements) {
   const Operand& operand = problem_.outputs[output];
-  const std::string pointer = writer_.pointer(Address::output(output), operand.type.dtype);
   const Coverage coverage = cover(operand, points);
 
   std::vector<Elements> vectors;
@@ -365,9 +370,9 @@ void Evaluator::store(int output, const Points& points, const Elements& elements
   for (size_t i = 0; i < vectors.size(); ++i) {
     const auto& [guard, base, first, count] = coverage.accesses[i];
     if (guard.is_false()) continue;
-    statements_.perform(fmt::format("if ({}) store({} + opaque({}) + {}, Vector<{}, {}>{{{{{}}}}});", guard, pointer,
-                                    indexer_.code(base), first, type_name(operand.type.dtype), count,
-                                    fmt::join(vectors[i], ", ")));
+    statements_.perform(fmt::format("store_if({}, {} + {}, Vector<{}, {}>{{{{{}}}}});", guard,
+                                    place(Address::output(output), operand.type.dtype, base), first,
+                                    type_name(operand.type.dtype), count, fmt::join(vectors[i], ", ")));
   }
 }
 

@@ -64,6 +64,7 @@ class Evaluator {
   Elements concat(const Node& node, const Points& points);
   Elements pad(const Node& node, const Points& points);
   Elements gather(const Node& node, const Points& points);
+  Code place(const Address& address, DType dtype, const Index& offset);
   Elements load(int input, const Points& points);
 
   KernelWriter& writer_;

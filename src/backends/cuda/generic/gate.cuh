@@ -34,17 +34,19 @@ class Gating {
     const Second second(p, image, slice(), SecondLanes::row_in_block(), SecondLanes::lane());
     const Gate gate(p, image, slice(), SecondLanes::row_in_block());
 
+    const auto pixels_of = [&](Count round) { return Pixels(p, image, slice(), vector, pixel_lane, round); };
+    const Pixels own_pixels = pixels_of(blockIdx.z);
+
     wait_for_previous_kernel(p);
     Status status;
-    const auto pixels_of = [&](Count round) {
-      return Pixels(p, image, slice(), vector, pixel_lane, round).read(status);
-    };
+    auto pixels = own_pixels.read(status);
     Channels sums{};
 #pragma unroll 1
     for (Count round = 0; round < rounds; ++round) {
-      PixelLanes::template merge<Sum<float>>(sums, widen<float>(pixels_of(round)));
+      if (round == blockIdx.z) continue;
+      PixelLanes::template merge<Sum<float>>(sums, widen<float>(pixels_of(round).read(status)));
     }
-    auto pixels = pixels_of(blockIdx.z);
+    PixelLanes::template merge<Sum<float>>(sums, widen<float>(pixels));
 
     const float pool = total_of_channel(shared, sums);
     if (threadIdx.x < kChannels)
@@ -65,7 +67,7 @@ class Gating {
 #pragma unroll 1
     for (Count round = blockIdx.z; round < rounds; round += Config::kCopies) {
       const auto current = pixels;
-      if (round + Config::kCopies < rounds) pixels = pixels_of(round + Config::kCopies);
+      if (round + Config::kCopies < rounds) pixels = pixels_of(round + Config::kCopies).read(status);
       Writer(p, image, slice(), vector, pixel_lane, round).run(status, current, factors);
     }
     status.report(p);

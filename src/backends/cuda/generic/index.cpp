@@ -218,7 +218,8 @@ Code Indexer::is_less(const Index& a, const Index& b) {
   auto [reduced, dropped] = split(difference, difference.divisor());
   if (dropped != dropped.constant) reduced = difference;
   const int64_t bound = -std::exchange(reduced.constant, 0);
-  const Code value = code(reduced);
+  Code value = code(reduced);
+  if (!value.late && fits_int(reduced)) value = statements_.define("int", {fmt::format("pinned({})", value)});
   return statements_.define("bool", {fmt::format("{} < {}", value, dim(bound)), value.late});
 }
 

@@ -23,32 +23,72 @@ __device__ __forceinline__ auto make_array(const Make& make, const Made&... made
 }
 
 template <class T>
+using Pointer = T*;
+
+template <class T>
 __device__ __forceinline__ T zero() {
   return T{};
 }
 
-/// Hides where a register's value came from. It costs no instruction.
+// These two cost no instruction. They have a value computed where it is written, ahead of the wait if that comes later;
+// the compiler would otherwise put it off until it is used.
+
 template <class T>
-__device__ __forceinline__ T opaque(T value) {
-  if constexpr (sizeof(T) == 4) asm("" : "+r"(value));
+__device__ __forceinline__ T pinned(T value) {
+  if constexpr (sizeof(T) == 4) asm volatile("" : "+r"(value));
   return value;
 }
 
-/// Zeros unless `condition` holds.
-template <int kCount, class T>
-__device__ __forceinline__ Vector<T, kCount> load_if(bool condition, const T* from) {
-  using Bits = typename Word<sizeof(T) * kCount>::Type;
-  Bits bits{};
-  if (condition) bits = *reinterpret_cast<const Bits*>(from);
-  if constexpr (sizeof(T) < 4 && sizeof(Bits) >= 4) {
-    // Otherwise the compiler makes the choice element by element, where a predicated load does it for free.
+template <class T>
+__device__ __forceinline__ T* pinned(T* global) {
+  auto address = __cvta_generic_to_global(global);
+  asm volatile("" : "+l"(address));
+  return static_cast<T*>(__cvta_global_to_generic(address));
+}
+
+/// The same bits. Without this, the compiler makes a choice between two vectors element by element.
+template <class Bits>
+__device__ __forceinline__ Bits in_whole_words(const Bits& bits) {
+  if constexpr (sizeof(Bits) < 4) {
+    return bits;
+  } else {
     auto words = bit_cast<Array<unsigned, sizeof(Bits) / 4>>(bits);
 #pragma unroll
-    for (unsigned& word : words.at) word = opaque(word);
-    return bit_cast<Vector<T, kCount>>(words);
-  } else {
-    return bit_cast<Vector<T, kCount>>(bits);
+    for (unsigned& word : words.at) asm("" : "+r"(word));
+    return bit_cast<Bits>(words);
   }
+}
+
+/// Zeros unless `condition` holds. At most 16 bytes.
+template <int kCount, class T>
+__device__ __forceinline__ Vector<T, kCount> load_if(bool condition, const T* from) {
+  typename Word<sizeof(T) * kCount>::Type bits{};
+  if (condition) bits = *reinterpret_cast<const decltype(bits)*>(from);
+  return bit_cast<Vector<T, kCount>>(in_whole_words(bits));
+}
+
+template <class Bits>
+__device__ __forceinline__ void store_bits(Bits* to, Bits bits) {
+  *to = bits;
+}
+
+// NVRTC 13.0 splits some assignments of these two into words.
+
+__device__ __forceinline__ void store_bits(uint2* to, uint2 bits) {
+  asm volatile("st.global.v2.u32 [%0], {%1, %2};" ::"l"(__cvta_generic_to_global(to)), "r"(bits.x), "r"(bits.y)
+               : "memory");
+}
+
+__device__ __forceinline__ void store_bits(uint4* to, uint4 bits) {
+  asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(to)), "r"(bits.x), "r"(bits.y),
+               "r"(bits.z), "r"(bits.w)
+               : "memory");
+}
+
+template <class T, int kCount>
+__device__ __forceinline__ void store_if(bool condition, T* to, const Vector<T, kCount>& values) {
+  using Bits = typename Word<sizeof(T) * kCount>::Type;
+  if (condition) store_bits(reinterpret_cast<Bits*>(to), bit_cast<Bits>(values));
 }
 
 template <class T, class Extent>
