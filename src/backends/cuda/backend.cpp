@@ -16,6 +16,9 @@ namespace ingot {
 namespace cuda {
 namespace {
 
+/// What a step takes that does next to nothing, in a chain of overlapping launches.
+constexpr double kLaunchUs = 1.5;
+
 /// Every family, in the order that breaks ties.
 const std::vector<const Family*>& families() {
   static const std::vector<const Family*> kFamilies = [] {
@@ -78,6 +81,7 @@ class CudaBackend final : public Backend {
     for (const Family* family : families()) {
       std::ranges::move(family->candidates(problem, target_, options), std::back_inserter(all));
     }
+    for (Candidate& candidate : all) candidate.estimate_us += kLaunchUs;
     std::ranges::stable_sort(all, {}, &Candidate::estimate_us);
     return all;
   }

@@ -5,11 +5,13 @@
 #include <numeric>
 
 #include "backends/cuda/attention/attention.h"
+#include "backends/cuda/fold_normalization.h"
 #include "backends/cuda/generic/families.h"
 #include "backends/cuda/matrix/instruction.h"
 #include "backends/reference/strided_copy.h"
 #include "ir/decompose.h"
 #include "ir/rewrite.h"
+#include "support/system.h"
 
 namespace ingot::cuda {
 namespace {
@@ -116,19 +118,22 @@ Value reshape_convolution(Builder& b, const Node& node, std::span<const Value> i
 }  // namespace
 
 Graph lower(const Graph& graph, const Target& target) {
-  return rewrite(graph, [&](Builder& b, const Node& node, std::span<const Value> inputs) -> std::vector<Value> {
-    Value lowered;
-    if (node.op.is<Conv>() && target.has_mma()) {
-      lowered = reshape_convolution(b, node, inputs);
-    } else if (is_composite(node.op) &&
-               !(node.op.is<Attention>() ? fuses_attention(node, target) : runs_composite(node))) {
-      const Notes notes = b.notes;
-      b.notes.storage.reset();  // Only the result is known to be safe in narrow storage.
-      lowered = decompose(b, node.op, inputs);
-      b.notes_of(lowered).storage = notes.storage;
-    }
-    return lowered ? std::vector{lowered} : std::vector<Value>{};
-  });
+  const Graph lowered =
+      rewrite(graph, [&](Builder& b, const Node& node, std::span<const Value> inputs) -> std::vector<Value> {
+        Value replacement;
+        if (node.op.is<Conv>() && target.has_mma()) {
+          replacement = reshape_convolution(b, node, inputs);
+        } else if (is_composite(node.op) &&
+                   !(node.op.is<Attention>() ? fuses_attention(node, target) : runs_composite(node))) {
+          const Notes notes = b.notes;
+          b.notes.storage.reset();  // Only the result is known to be safe in narrow storage.
+          replacement = decompose(b, node.op, inputs);
+          b.notes_of(replacement).storage = notes.storage;
+        }
+        return replacement ? std::vector{replacement} : std::vector<Value>{};
+      });
+  if (environment_variable("INGOT_X_NOFOLD")) return remove_dead_nodes(lowered);
+  return fold_normalization(lowered, target);
 }
 
 }  // namespace ingot::cuda

@@ -74,7 +74,7 @@ struct Sizes {
 };
 
 double estimate_us(const Sizes& sizes, const Tiling& tiling, const Target& target) {
-  constexpr double kCyclesPerUs = 1700, kLoadBytesPerCycle = 48, kStepCycles = 500, kLatencyUs = 1.5;
+  constexpr double kCyclesPerUs = 1700, kLoadBytesPerCycle = 48, kStepCycles = 500;
   const auto channels = static_cast<double>(sizes.depth(tiling) + sizes.width(tiling));
   const auto keys = static_cast<double>(tiling.keys()), queries = static_cast<double>(tiling.queries());
   const double steps = std::ceil(static_cast<double>(sizes.keys.typical()) / keys);
@@ -84,7 +84,7 @@ double estimate_us(const Sizes& sizes, const Tiling& tiling, const Target& targe
   const double step =
       queries * keys * cycles_per_score + keys * channels * 2 / kLoadBytesPerCycle / (tiling.warpgroups ? 3 : 1);
   const double merging = static_cast<double>(tiling.key_warps * sizes.width(tiling)) * queries / 16;
-  return kLatencyUs + turns * (steps * (step + kStepCycles / resident) + merging) / kCyclesPerUs;
+  return turns * (steps * (step + kStepCycles / resident) + merging) / kCyclesPerUs;
 }
 
 /// The input of the problem that operand `index` of the core is, seen through the cast that widens a stored bias.

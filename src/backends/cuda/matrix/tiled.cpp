@@ -64,7 +64,7 @@ bool b_moves_in_pieces(const Product& product) {
 }
 
 double estimate_us(const Product& product, const Tiling& tiling, const Target& target) {
-  constexpr double kCyclesPerUs = 1700, kStepCycles = 250, kLoadBytesPerCycle = 32, kLatencyUs = 2;
+  constexpr double kCyclesPerUs = 1700, kStepCycles = 250, kLoadBytesPerCycle = 32, kLatencyUs = 0.5;
   const auto size = static_cast<double>(size_of(product.dtype())), depth = static_cast<double>(tiling.depth_bytes);
   const auto rows = static_cast<double>(tiling.rows()), columns = static_cast<double>(tiling.columns());
   const double steps = std::ceil(static_cast<double>(product.taps() * product.channels.typical()) * size / depth);

@@ -85,11 +85,11 @@ class CostModel {
       cycles += kExchangeCycles + elements * static_cast<double>(layout.split) * 4 / kExchangeBytesPerCycle;
     if (late_steps > 0) cycles += kLateWeightsCycles;
     if (resident > 1) cycles += kSharingCycles;
-    return kLatencyUs + std::cbrt(std::pow(cycles / kCyclesPerUs, 3) + std::pow(1.2 * memory_us_, 3));
+    return std::cbrt(std::pow(cycles / kCyclesPerUs, 3) + std::pow(1.2 * memory_us_, 3));
   }
 
  private:
-  static constexpr double kCyclesPerUs = 1750, kLatencyUs = 1.5, kCacheContention = 0.17;
+  static constexpr double kCyclesPerUs = 1750, kCacheContention = 0.17;
   static constexpr double kLoadBytesPerCycle = 58, kStoreBytesPerCycle = 78, kExchangeBytesPerCycle = 11;
   static constexpr double kTileCycles = 290, kRefillCycles = 2000, kExchangeCycles = 700, kSharingCycles = 300;
   static constexpr double kLateWeightsCycles = 200, kLateColumnsCycles = 3000;
