@@ -20,9 +20,6 @@ Graph recover_normalizations(const Graph& graph);
 /// Recognizes softmax(scale * q k^T + mask) v.
 Graph recover_attention(const Graph& graph);
 
-/// A transposed convolution whose windows do not overlap becomes products that write side by side.
-Graph split_transposed_convolutions(const Graph& graph);
-
 /// Does work on tensors in the order in which they were produced, and postpones reshapes and transposes until an
 /// operator insists. Those around convolutions cancel, which makes a network channels-last from end to end, and what
 /// follows a product comes to follow it directly.

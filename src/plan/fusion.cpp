@@ -130,11 +130,20 @@ bool Fusion::hides_pointwise_work(const Node& view) const {
   return transposes && !core_of(*node) && !node->op.is<Input, Constant, Concat>();
 }
 
+/// Whether kernels write all the parts in any case, so that having the whole in memory is free.
+bool Fusion::assembles_itself(const Node& concat) const {
+  return std::ranges::all_of(concat.inputs, [&](Value part) {
+    while (passes_through(*part.node) && !part.node->op.is<Slice, Broadcast>()) part = part.operand(0);
+    return core_of(*part.node) && uses_.only_reader(part);
+  });
+}
+
 bool Fusion::should_store(const Node& node) {
   const Demand& demand = nodes_[node.id].demand;
   if (node.op.is<Input, Constant>()) return false;
   if (passes_through(node)) return demand.in_memory && rules_.inlines_indexing() && hides_pointwise_work(node);
   if (demand.in_memory) return true;
+  if (node.op.is<Concat>() && assembles_itself(node)) return true;
   if (is_source(node.op) || demand.step == Demand::kNobody) return false;
   if (demand.step == Demand::kSeveral) return true;
   if (demand.evaluations > std::max(kCheapEvaluations, 4 * typical_count(node))) return true;

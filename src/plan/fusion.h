@@ -49,6 +49,7 @@ class Fusion {
   bool heads_kernel(const Node& node) const;
   void find_storage(const Node& node);
   void grow_epilogue(std::vector<const Node*> members);
+  bool assembles_itself(const Node& concat) const;
   bool should_store(const Node& node);
   bool hides_pointwise_work(const Node& view) const;
   Demand demand_on_input(const Node& node, int input) const;
