@@ -25,7 +25,7 @@ enum class ProfilingVerbosity : int32_t {
   kVERBOSE = kDETAILED,
 };
 
-/// kCUBLAS and kCUBLAS_LT both stand for cuBLASLt. The last two are always on.
+/// kCUBLAS_LT and kCUDNN let those libraries compete in the tuner. The others have no effect.
 enum class TacticSource : int32_t { kCUBLAS, kCUBLAS_LT, kCUDNN, kEDGE_MASK_CONVOLUTIONS, kJIT_CONVOLUTIONS };
 /// Bit i stands for the TacticSource of value i.
 using TacticSources = uint32_t;

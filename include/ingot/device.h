@@ -18,12 +18,16 @@ enum class MemoryKind : int32_t { kDEVICE, kPINNED, kMANAGED };
 /// null, an event notes the time at which it is recorded, and nothing can be captured.
 class IDevice {
  public:
+  struct Event;
+
   virtual ~IDevice() = default;
 
   /// Such as "NVIDIA H100 80GB HBM3".
   virtual char const* getName() const noexcept = 0;
   /// Such as "sm_90" or "cpu".
   virtual char const* getTarget() const noexcept = 0;
+  /// The number of the GPU, or -1.
+  virtual int32_t getOrdinal() const noexcept = 0;
   virtual bool usesHostMemory() const noexcept = 0;
   /// 0 if not known.
   virtual double getPeakBytesPerSecond() const noexcept = 0;
@@ -40,17 +44,16 @@ class IDevice {
   virtual bool synchronize(cudaStream_t stream) noexcept = 0;
 
   /// `spinWait` makes waiting for the event busy, and so prompt.
-  virtual cudaEvent_t createEvent(bool spinWait) noexcept = 0;
-  virtual void destroyEvent(cudaEvent_t event) noexcept = 0;
-  virtual bool record(cudaEvent_t event, cudaStream_t stream) noexcept = 0;
-  virtual bool wait(cudaStream_t stream, cudaEvent_t event) noexcept = 0;
-  virtual bool synchronizeEvent(cudaEvent_t event) noexcept = 0;
-  virtual double elapsedMs(cudaEvent_t from, cudaEvent_t to) noexcept = 0;
+  virtual Event* createEvent(bool spinWait) noexcept = 0;
+  virtual void destroyEvent(Event* event) noexcept = 0;
+  virtual bool record(Event* event, cudaStream_t stream) noexcept = 0;
+  virtual bool wait(cudaStream_t stream, Event* event) noexcept = 0;
+  virtual bool synchronizeEvent(Event* event) noexcept = 0;
+  virtual double elapsedMs(Event* from, Event* to) noexcept = 0;
 
-  /// False, with no message, on a device that has no graphs.
-  virtual bool beginCapture(cudaStream_t stream) noexcept = 0;
-  /// A graph that is ready to launch; null, with no message, if the work could not be captured.
-  virtual void* endCapture(cudaStream_t stream) noexcept = 0;
+  /// A graph of what `work(state)` puts on `stream`, ready to launch. Null, with no message, if `work` returns false or
+  /// cannot be captured.
+  virtual void* capture(cudaStream_t stream, bool (*work)(void*), void* state) noexcept = 0;
   virtual bool launch(void* graph, cudaStream_t stream) noexcept = 0;
   virtual void destroyGraph(void* graph) noexcept = 0;
 };

@@ -14,6 +14,8 @@ INGOT_API char const* describeLibraries() noexcept;
 INGOT_API nvinfer1::IHostMemory* readFile(char const* path, nvinfer1::ILogger& logger) noexcept;
 /// Whatever happens, `path` holds either its old bytes or all of the new ones.
 INGOT_API bool writeFile(char const* path, void const* data, size_t size, nvinfer1::ILogger& logger) noexcept;
+/// Fails as writeFile would, and leaves nothing behind.
+INGOT_API bool checkWritable(char const* path, nvinfer1::ILogger& logger) noexcept;
 
 /// Builds a plan for "cpu" or an architecture such as "sm_90", present or not, in place of the current device's.
 /// May be called for several.
@@ -21,6 +23,12 @@ INGOT_API bool addTargetArch(nvinfer1::IBuilderConfig& config, char const* targe
 /// Leaves out the portable graph and weights: the engine is smaller, but runs only on its targets and is not
 /// refittable.
 INGOT_API void setPlanOnly(nvinfer1::IBuilderConfig& config, bool planOnly) noexcept;
+/// Makes the CPU round every tensor that a GPU would store narrow, to check a precision's accuracy with no GPU.
+INGOT_API void setImitateGpu(nvinfer1::IBuilderConfig& config, bool imitate) noexcept;
+/// Marks the engine as calibrated on made-up data: good for timing only, which is said whenever it is loaded.
+INGOT_API void setRandomCalibration(nvinfer1::IBuilderConfig& config, bool random) noexcept;
+/// The relative error of the outputs that calibration may cause, before it returns layers to floating point.
+INGOT_API void setMaxError(nvinfer1::IBuilderConfig& config, double error) noexcept;
 /// Tunes a serialized engine for the current device, or for the config's targets, and returns it with those plans
 /// added.
 INGOT_API nvinfer1::IHostMemory* retuneEngine(nvinfer1::IBuilder& builder, void const* data, size_t size,
@@ -28,10 +36,12 @@ INGOT_API nvinfer1::IHostMemory* retuneEngine(nvinfer1::IBuilder& builder, void 
 
 /// Loads an engine straight from its file, which spares a copy in host memory.
 INGOT_API nvinfer1::ICudaEngine* loadEngine(nvinfer1::IRuntime& runtime, char const* path) noexcept;
-/// JSON on a serialized engine's format, plans, tensors, profiles and plugins. Checks every part, and needs no device.
+/// Text on a serialized engine's format, plans, tensors, profiles and plugins. Checks every part, and needs no device.
 INGOT_API nvinfer1::IHostMemory* describeEngineFile(void const* data, size_t size, nvinfer1::ILogger& logger) noexcept;
 /// JSON on each step, at the context's shapes, by the names and in the order that IProfiler reports.
 INGOT_API nvinfer1::IHostMemory* describeLayers(nvinfer1::IExecutionContext& context) noexcept;
+/// Gives the refitter every weight of `network`, which has the structure that the engine was built from.
+INGOT_API bool setWeightsFrom(nvinfer1::IRefitter& refitter, nvinfer1::INetworkDefinition& network) noexcept;
 /// What the engine's weights take on its device.
 INGOT_API int64_t getWeightBytes(nvinfer1::ICudaEngine const& engine) noexcept;
 

@@ -116,6 +116,8 @@ Value Boundary::add_input(const NetworkTensor& tensor) {
 
   b_.notes = {};
   Value value = b_.add(Input{tensor.name, type, contents_of(tensor, type)}, {});
+  if (input.dtype == DType::i8 && type.dtype == DType::i8 && tensor.magnitude)
+    return rescale(b_, Dequantize{}, value, tensor);
   if (build_ && type.dtype == DType::i8 && is_float(input.dtype)) value = rescale(b_, Dequantize{}, value, tensor);
   return b_.cast(value, input.dtype);
 }

@@ -142,6 +142,7 @@ Graph Network::lower(const LowerOptions& options) const {
   Lowering lowering(b, *this, &options, boundary.implicit_batch());
   for (const NetworkTensor* input : inputs_) lowering.bind(*input, boundary.add_input(*input));
   const std::vector<const NetworkTensor*> outputs(outputs_.begin(), outputs_.end());
+  lowering.lower_assertions();
   const std::vector<Value> values = lowering.values_of(outputs);
   for (auto [tensor, value] : std::views::zip(outputs, values)) boundary.add_output(*tensor, value);
   return remove_dead_nodes(graph);

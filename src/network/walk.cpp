@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "network/layers/layers.h"
 #include "support/error.h"
 
 namespace ingot {
@@ -95,9 +96,7 @@ std::vector<std::string> Lowering::problems(std::span<const NetworkTensor* const
   std::vector<std::string> messages;
   if (blamed.empty()) return messages;
   for (const auto& layer : network_.layers()) {
-    const auto failure = failures_.find(layer.get());
-    if (failure == failures_.end() || !blamed.contains(layer.get())) continue;
-    messages.push_back(fmt::format("layer '{}' ({}): {}", layer->name, layer->kind(), failure->second));
+    if (failures_.contains(layer.get()) && blamed.contains(layer.get())) messages.push_back(blame(*layer));
   }
   return messages;
 }
@@ -115,6 +114,22 @@ std::vector<Value> Lowering::values_of(std::span<const NetworkTensor* const> tar
     values.push_back(found->second.value);
   }
   return values;
+}
+
+void Lowering::lower_assertions() {
+  for (const auto& layer : network_.layers()) {
+    if (!dynamic_cast<const layers::LayerOf<layers::Assertion>*>(layer.get())) continue;
+    const std::vector<const NetworkTensor*> needs = layer->needs();
+    values_of(needs);
+    lower_layer(*layer, needs);
+    require(!failures_.contains(layer.get()), "{}", blame(*layer));
+  }
+}
+
+std::string Lowering::blame(const Layer& layer) const {
+  const auto failure = failures_.find(&layer);
+  return failure == failures_.end() ? ""
+                                    : fmt::format("layer '{}' ({}): {}", layer.name, layer.kind(), failure->second);
 }
 
 const std::vector<Value>& Lowering::once(const void* key, const std::function<std::vector<Value>()>& make) {

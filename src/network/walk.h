@@ -22,6 +22,8 @@ class Lowering {
   void bind(const NetworkTensor& tensor, Lowered lowered);
   /// Lowers whatever the targets need, and goes on past layers that fail.
   void reach(std::span<const NetworkTensor* const> targets);
+  /// Lowers the assertion layers, which no output needs. Throws as `values_of` does.
+  void lower_assertions();
   /// Reaches the targets and returns their values. Throws one Error that names every layer at fault.
   std::vector<Value> values_of(std::span<const NetworkTensor* const> targets);
   /// One message for each layer at fault among those that the targets need, which must have been reached.
@@ -33,6 +35,7 @@ class Lowering {
 
  private:
   void lower_layer(const Layer& layer, std::span<const NetworkTensor* const> needs);
+  std::string blame(const Layer& layer) const;
   std::optional<DType> allowed_pin(std::optional<DType> pin) const;
 
   Builder& b_;

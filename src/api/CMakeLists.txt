@@ -1,0 +1,10 @@
+find_package(nlohmann_json REQUIRED)
+
+add_library(ingot SHARED)
+ingot_component(api INTO ingot LIBRARIES nlohmann_json::nlohmann_json)
+target_compile_definitions(ingot_api_objects PRIVATE INGOT_NO_CUDA_HEADERS)
+target_compile_options(ingot_api_objects PRIVATE -fvisibility=hidden)
+target_include_directories(ingot_api_objects SYSTEM PRIVATE ${INGOT_CUDA_INCLUDE})
+target_include_directories(ingot INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(ingot PRIVATE ingot_core)
+target_link_options(ingot PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -1,0 +1,209 @@
+// Describes the steps of a plan, for IEngineInspector and ingot::describeLayers.
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <ranges>
+
+#include "api/context.h"
+#include "ingot/engine.h"
+
+namespace ingot::api {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+/// Names come from users' models, and need not be UTF-8.
+std::string dump(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace); }
+
+std::string precision_name(DType dtype) {
+  if (dtype == DType::boolean) return "BOOL";
+  if (dtype == DType::bf16) return "BF16";
+  const char* family = is_float(dtype) ? "FP" : is_signed(dtype) ? "INT" : "UINT";
+  return fmt::format("{}{}", family, size_of(dtype) * 8);
+}
+
+std::string layer_type(const Problem& problem) {
+  const Node* core = problem.core();
+  const auto computes = [](const Node* node) { return node->op.is<Map>(); };
+  if (!core) return std::ranges::any_of(problem.group->nodes(), computes) ? "PointWise" : "Reformat";
+  if (core->op.is<Conv>()) return "Convolution";
+  if (core->op.is<MatMul>()) return "MatrixMultiply";
+  if (core->op.is<Pool>()) return "Pooling";
+  std::string name(core->op.name());
+  name.front() = static_cast<char>(std::toupper(name.front()));
+  return name;
+}
+
+/// What products multiply in, and otherwise what the step writes.
+DType precision_of(const Problem& problem) {
+  const Node* core = problem.core();
+  if (core && core->op.is<Conv, MatMul, Attention>()) return core->inputs[0].dtype();
+  return (problem.outputs.empty() ? problem.inputs : problem.outputs).front().type.dtype;
+}
+
+Shape kernel_size(const Node* core) {
+  if (core && core->op.is<Pool>()) return to_shape(core->op.as<Pool>()->size);
+  if (!core || !core->op.is<Conv>()) return {};
+  const Shape& weights = core->inputs[1].shape();
+  return {weights.begin() + 1, weights.end() - 1};
+}
+
+/// Of products only: all else is bound by memory.
+Dim flops(const Node* core) {
+  if (!core || !core->op.is<Conv, MatMul, Attention>()) return 0;
+  const Dim outputs = core->results[0].count();
+  const Shape& second = core->inputs[1].shape();
+  if (core->op.is<Conv>()) return 2 * outputs * product(std::span(second).subspan(1));
+  if (core->op.is<MatMul>()) return 2 * outputs * core->inputs[0].shape().back();
+  return 2 * (core->inputs[0].type().count() + outputs) * second[1];
+}
+
+/// The steps of one plan, at a context's shapes where it has some, and else at the profile's opt.
+class PlanView {
+ public:
+  PlanView(const Engine& engine, const Context* context)
+      : plan_(engine.plan(context ? context->profile() : 0)), symbols_(plan_->symbols->typical_values()) {
+    for (const Step& step : plan_->program.steps) {
+      if (is_layer(step)) steps_.push_back(&step);
+    }
+    if (!context) return;
+    for (const auto& [port, input] : std::views::enumerate(plan_->program.inputs)) {
+      const Ints shape = context->shape(static_cast<int>(port));
+      for (const auto& [dim, extent] : std::views::zip(input.type.shape, shape)) {
+        if (dim.symbol() && extent >= 0) symbols_[dim.symbol()->id] = extent;
+      }
+    }
+  }
+
+  std::span<const Step* const> steps() const { return steps_; }
+
+  Json describe(const Step& step) const {
+    const Node* core = step.problem.core();
+    return {{"Name", step_name(step)},
+            {"LayerType", layer_type(step.problem)},
+            {"Precision", precision_name(precision_of(step.problem))},
+            {"Inputs", describe(step.problem.inputs, step.inputs)},
+            {"Outputs", describe(step.problem.outputs, step.outputs)},
+            {"Kernel", evaluate(kernel_size(core), symbols_)},
+            {"Flops", flops(core).evaluate(symbols_)},
+            {"TacticName", step.runs_on_device() ? format_as(step.tactic) : ""},
+            {"Sources", step.sources}};
+  }
+
+  std::string line(const Step& step) const {
+    const auto types = [&](const std::vector<Operand>& operands) {
+      std::vector<Type> concrete;
+      concrete.reserve(operands.size());
+      for (const Operand& operand : operands) {
+        concrete.emplace_back(operand.type.dtype, to_shape(evaluate(operand.type.shape, symbols_)));
+      }
+      return fmt::format("{}", fmt::join(concrete, ", "));
+    };
+    return fmt::format("Name: {}, LayerType: {}, Inputs: {}, Outputs: {}, TacticName: {}", step_name(step),
+                       layer_type(step.problem), types(step.problem.inputs), types(step.problem.outputs),
+                       step.runs_on_device() ? format_as(step.tactic) : "none");
+  }
+
+ private:
+  Json describe(const std::vector<Operand>& operands, const std::vector<Location>& locations) const {
+    static constexpr std::array kMemory{"input", "output", "constant", "arena", "dynamic"};
+    const Program& program = plan_->program;
+    Json list = Json::array();
+    for (const auto& [operand, location] : std::views::zip(operands, locations)) {
+      const Buffer& buffer = program.buffers[location.buffer];
+      const char* memory = kMemory.at(std::to_underlying(buffer.kind));
+      std::string name = fmt::format("{}{}", memory, location.buffer);
+      if (buffer.kind == Buffer::Kind::input) name = program.inputs[buffer.index].name;
+      if (buffer.kind == Buffer::Kind::output) name = program.outputs[buffer.index].name;
+      list.push_back(
+          {{"Name", name},
+           {"Dimensions", evaluate(operand.type.shape, symbols_)},
+           {"Format/Datatype", precision_name(operand.type.dtype)},
+           {"Bytes", distinct_bytes(operand)},
+           {"Memory", memory},
+           {"Buffer", location.buffer},
+           {"Offset", (buffer.kind == Buffer::Kind::arena ? buffer.index : 0) + location.offset.evaluate(symbols_)}});
+    }
+    return list;
+  }
+
+  /// What is broadcast counts once.
+  int64_t distinct_bytes(const Operand& operand) const {
+    int64_t bytes = size_of(operand.type.dtype);
+    for (const auto& [extent, stride] : std::views::zip(operand.type.shape, operand.strides)) {
+      if (stride != 0) bytes *= extent.evaluate(symbols_);
+    }
+    return bytes;
+  }
+
+  std::shared_ptr<const Plan> plan_;
+  Ints symbols_;
+  std::vector<const Step*> steps_;
+};
+
+std::string engine_json(const Engine& engine, const Context* context) {
+  const PlanView view(engine, context);
+  Json json{{"Layers", Json::array()}, {"Bindings", Json::array()}};
+  for (const Step* step : view.steps()) json["Layers"].push_back(view.describe(*step));
+  for (const Port& port : engine.manifest().ports) json["Bindings"].push_back(port.name);
+  return dump(json);
+}
+
+class Inspector final : public Reporting<nv::IEngineInspector> {
+ public:
+  Inspector(std::shared_ptr<SharedEngine> shared, const Reporter& parent)
+      : Reporting(parent), shared_(std::move(shared)) {}
+
+  bool setExecutionContext(const nv::IExecutionContext* context) noexcept override {
+    return attempt(__func__, [&] {
+      require(!context || &context_of(*context).engine() == &engine(), "the context belongs to another engine");
+      context_ = context;
+    });
+  }
+  const nv::IExecutionContext* getExecutionContext() const noexcept override { return context_; }
+
+  const char* getLayerInformation(int32_t index, nv::LayerInformationFormat format) const noexcept override {
+    return attempt(__func__, [&] {
+      const PlanView view(engine(), context());
+      const Step& step = *item_at(view.steps(), index, "layers");
+      return keep(format == nv::LayerInformationFormat::kJSON ? dump(view.describe(step)) : view.line(step));
+    });
+  }
+  const char* getEngineInformation(nv::LayerInformationFormat format) const noexcept override {
+    return attempt(__func__, [&] {
+      if (format == nv::LayerInformationFormat::kJSON) return keep(engine_json(engine(), context()));
+      const PlanView view(engine(), context());
+      std::string text = "Layers:\n";
+      for (const Step* step : view.steps()) text += view.line(*step) + '\n';
+      text += "\nBindings:\n";
+      for (const Port& port : engine().manifest().ports) text += port.name + '\n';
+      return keep(std::move(text));
+    });
+  }
+
+ private:
+  const Engine& engine() const { return *shared_->engine; }
+  const Context* context() const { return context_ ? &context_of(*context_) : nullptr; }
+  const char* keep(std::string text) const { return (text_ = std::move(text)).c_str(); }
+
+  std::shared_ptr<SharedEngine> shared_;
+  const nv::IExecutionContext* context_ = nullptr;
+  mutable std::string text_;
+};
+
+}  // namespace
+
+nv::IEngineInspector* make_inspector(std::shared_ptr<SharedEngine> shared, const Reporter& parent) {
+  return new Inspector(std::move(shared), parent);
+}
+
+}  // namespace ingot::api
+
+nvinfer1::IHostMemory* ingot::describeLayers(nvinfer1::IExecutionContext& context) noexcept {
+  return api::reporter_of(context).attempt(__func__, [&] {
+    const Context& inner = api::context_of(context);
+    return api::host_memory(Blob::copy_of(api::engine_json(inner.engine(), &inner)));
+  });
+}

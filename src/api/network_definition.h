@@ -1,0 +1,21 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "NvInferNetwork.h"
+#include "api/reporter.h"
+#include "network/network.h"
+
+namespace ingot::api {
+
+/// `max_batch` is what the builder's setMaxBatchSize was or will be given; 0 until then.
+nv::INetworkDefinition* make_network(nv::NetworkDefinitionCreationFlags flags, std::shared_ptr<const int32_t> max_batch,
+                                     const Reporter& parent);
+
+/// Throws if an input or output asks for a format that Ingot does not have.
+const Network& checked_network(const nv::INetworkDefinition& network);
+/// Set if the batch is implicit.
+std::optional<int64_t> max_implicit_batch(const nv::INetworkDefinition& network);
+
+}  // namespace ingot::api

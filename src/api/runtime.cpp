@@ -1,0 +1,97 @@
+#include "api/engine.h"
+#include "backends/devices.h"
+#include "ingot/engine.h"
+#include "support/system.h"
+
+namespace ingot::api {
+namespace {
+
+/// `read(destination, size)` gives up to `size` bytes and returns their number.
+Blob read_to_end(const std::function<int64_t(void*, int64_t)>& read) {
+  constexpr int64_t kPieceBytes = 1 << 22;
+  std::vector<Blob> pieces;
+  while (true) {
+    Blob piece = Blob::allocate(kPieceBytes);
+    const int64_t count = read(piece.mutable_data(), kPieceBytes);
+    require(count >= 0 && count <= kPieceBytes, "the stream reader failed");
+    if (count == 0) return Blob::join(pieces);
+    pieces.push_back(count == kPieceBytes ? piece : Blob::copy_of(piece.bytes().first(count)));
+  }
+}
+
+class Runtime final : public Reporting<nv::IRuntime> {
+ public:
+  explicit Runtime(nv::ILogger& logger) : Reporting(Reporter(logger)), offered_(logger) {}
+
+  nv::ICudaEngine* load_from(const char* call, const std::function<Blob()>& source) const noexcept {
+    return attempt(call, [&] { return load(EngineFile::read(source()), allocator_, reporter()); });
+  }
+
+  nv::ILogger* getLogger() const noexcept override { return &reporter().logger(); }
+  void setGpuAllocator(nv::IGpuAllocator* allocator) noexcept override { allocator_ = allocator; }
+  nv::ICudaEngine* deserializeCudaEngine(const void* data, size_t size) noexcept override {
+    return load_from(__func__, [&] { return borrow(data, size); });
+  }
+  nv::ICudaEngine* deserializeCudaEngine(nv::IStreamReader& reader) noexcept override {
+    return load_from(__func__, [&] { return read_to_end([&](void* to, int64_t n) { return reader.read(to, n); }); });
+  }
+  nv::ICudaEngine* deserializeCudaEngine(nv::IStreamReaderV2& reader) noexcept override {
+    return load_from(__func__,
+                     [&] { return read_to_end([&](void* to, int64_t n) { return reader.read(to, n, nullptr); }); });
+  }
+  void setDLACore(int32_t core) noexcept override {
+    attempt(__func__, [&] { require(core == -1, "there is no DLA"); });
+  }
+
+ private:
+  OfferedLogger offered_;
+  nv::IGpuAllocator* allocator_ = nullptr;
+};
+
+}  // namespace
+}  // namespace ingot::api
+
+nvinfer1::IRuntime* ingotCreateRuntime(nvinfer1::ILogger* logger) noexcept {
+  return ingot::api::Reporter(*logger).attempt("createInferRuntime", [&] { return new ingot::api::Runtime(*logger); });
+}
+
+namespace ingot {
+
+using api::Reporter;
+
+const char* getVersion() noexcept {
+  static const std::string version(release());
+  return version.c_str();
+}
+
+const char* describeLibraries() noexcept {
+  static const std::string description = describe_cuda_libraries();
+  return description.c_str();
+}
+
+nvinfer1::IHostMemory* readFile(const char* path, nvinfer1::ILogger& logger) noexcept {
+  return Reporter(logger).attempt(__func__, [&] { return api::host_memory(map_file(api::text_of(path))); });
+}
+
+bool writeFile(const char* path, const void* data, size_t size, nvinfer1::ILogger& logger) noexcept {
+  return Reporter(logger).attempt(__func__,
+                                  [&] { write_file(api::text_of(path), std::array{api::borrow(data, size)}); });
+}
+
+bool checkWritable(const char* path, nvinfer1::ILogger& logger) noexcept {
+  return Reporter(logger).attempt(__func__, [&] { check_writable(api::text_of(path)); });
+}
+
+nvinfer1::ICudaEngine* loadEngine(nvinfer1::IRuntime& runtime, const char* path) noexcept {
+  return static_cast<api::Runtime&>(runtime).load_from(__func__, [&] { return map_file(api::text_of(path)); });
+}
+
+nvinfer1::IHostMemory* describeEngineFile(const void* data, size_t size, nvinfer1::ILogger& logger) noexcept {
+  return Reporter(logger).attempt(__func__, [&] {
+    const EngineFile file = EngineFile::read(api::borrow(data, size));
+    file.verify();
+    return api::host_memory(Blob::copy_of(file.describe()));
+  });
+}
+
+}  // namespace ingot
