@@ -10,6 +10,7 @@
 
 #include "ir/builder.h"
 #include "plan/device.h"
+#include "plan/timing_cache.h"
 
 namespace nvinfer1 {
 class IPluginV2;
@@ -29,6 +30,7 @@ struct PluginOptions {
   /// Axis 0 of every input is the implicit batch. Static V2 plugins never see axis 0 in either mode.
   bool implicit_batch = false;
   std::shared_ptr<Device> device;  ///< To time a V3 plugin's tactics on. Without one, the first is taken.
+  TimingCache* cache = nullptr;    ///< Remembers the winners.
 };
 
 /// Negotiates dtypes with a clone of `plugin`, adds its node and any casts around it, and returns its outputs in the
