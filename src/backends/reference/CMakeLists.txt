@@ -1,5 +1,5 @@
 ingot_component(reference INTO ingot_core)
 
 # Constant folding sends whole weight tensors through these loops.
-set_source_files_properties(elementwise.cpp products.cpp strided_copy.cpp PROPERTIES
+set_source_files_properties(block_walk.cpp elementwise.cpp products.cpp PROPERTIES
   COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)

@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "backends/reference/block_walk.h"
 #include "ir/tensor.h"
 
 namespace ingot {
@@ -16,30 +17,19 @@ int64_t count_of(Extents shape);
 std::vector<int64_t> row_major_strides(Extents shape);
 
 /// A copy of one shape, cut into tiles that any threads may run. The source's strides may be zero or negative.
-/// Axes that are nested on both sides are merged, and a transposition goes in blocks that stay in the cache.
 class StridedCopy {
  public:
   StridedCopy(Extents shape, int64_t element_size, Extents to_strides, Extents from_strides);
 
   /// Each is a few thousand elements, where the shape allows.
-  int64_t tiles() const { return tiles_; }
+  int64_t tiles() const { return walk_.tiles(); }
   void run(void* to, const void* from, int64_t first_tile, int64_t end_tile) const;
   /// Runs all tiles, on all cores if there are many.
   void run(void* to, const void* from) const;
 
  private:
-  struct Axis {
-    int64_t extent, to_stride, from_stride;
-    int64_t tile = 1;
-    int64_t tiles() const { return (extent + tile - 1) / tile; }
-  };
-
-  template <class T>
-  static void copy_tile(T* to, const T* from, Axis rows, Axis columns);
-
-  std::vector<Axis> axes_;  ///< At least two. The last two are the rows and columns of a tile.
+  BlockWalk walk_;
   int64_t element_size_;
-  int64_t tiles_ = 0;
 };
 
 /// A dense copy of the elements that lie at `first` with these strides.

@@ -1,2 +1,2 @@
 ingot_test(conformance)
-target_compile_options(conformance_test PRIVATE -fPIC)
+add_dependencies(conformance_test ingot_cpu)

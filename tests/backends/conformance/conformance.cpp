@@ -7,6 +7,8 @@ namespace ingot {
 void Conformance::SetUp() {
   if (GetParam() == "reference") {
     device_ = reference_device();
+  } else if (GetParam() == "cpu") {
+    device_ = cpu_device(3);
   } else if (cuda_device_count() > 0) {
     device_ = cuda_device(0);
   } else {
@@ -32,7 +34,7 @@ MatchOptions Conformance::drawn_from(double low, double high, size_t first) {
   }};
 }
 
-INSTANTIATE_TEST_SUITE_P(, Conformance, ::testing::Values("reference", "cuda"),
+INSTANTIATE_TEST_SUITE_P(, Conformance, ::testing::Values("reference", "cpu", "cuda"),
                          [](const auto& info) { return info.param; });
 
 }  // namespace ingot

@@ -1,0 +1,159 @@
+#include "backends/cpu/simd/simd.h"
+#include "backends/cpu/simd/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/products.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/simd/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ingot::cpu::simd::HWY_NAMESPACE {
+namespace {
+
+/// How many vectors of a row are summed at once: as many as leave registers for the operands.
+constexpr int64_t kMaxVectors = kLanes == 16 ? 4 : 2;
+
+// Every loop over registers must be unrolled, or they would live in memory.
+#define INGOT_EACH(index, count) _Pragma("GCC unroll 8") for (int index = 0; index < (count); ++index)
+
+/// Memory to fetch into the L2 cache, `step` bytes further with each step of a product.
+struct Prefetch {
+  const char* at;
+  int64_t step;
+};
+
+template <int kRows, int kVectors>
+void multiply_registers(const Product& p, int64_t row, int64_t column, Prefetch prefetch) {
+  const int64_t vector_stride = kLanes == kPanel ? p.panel_stride : kLanes, left_step = p.left_step,
+                right_step = p.right_step;
+  const float* right = p.right + column / kPanel * p.panel_stride + column % kPanel;
+  float* out = p.sums + row * kTileColumns + column;
+
+  V sums[kRows][kVectors];
+  INGOT_EACH(r, kRows) INGOT_EACH(v, kVectors) sums[r][v] = all(0);
+  for (int64_t tap = 0; tap < p.left.taps; ++tap) {
+    const float* left[kRows];
+    INGOT_EACH(r, kRows) left[r] = p.left.starts[tap * p.left.pitch + row + r];
+    const float* end = right + p.depth * right_step;
+    for (int64_t k = p.left_offset; right != end; k += left_step, right += right_step, prefetch.at += prefetch.step) {
+      __builtin_prefetch(prefetch.at, 0, 2);
+      V weights[kVectors];
+      INGOT_EACH(v, kVectors) weights[v] = load(right + v * vector_stride);
+      INGOT_EACH(r, kRows) {
+        const V factor = all(left[r][k]);
+        INGOT_EACH(v, kVectors) sums[r][v] = hn::MulAdd(factor, weights[v], sums[r][v]);
+      }
+    }
+  }
+  if (p.accumulate) {
+    INGOT_EACH(r, kRows)
+    INGOT_EACH(v, kVectors) sums[r][v] = add(sums[r][v], load(out + r * kTileColumns + v * kLanes));
+  }
+  INGOT_EACH(r, kRows) INGOT_EACH(v, kVectors) store(sums[r][v], out + r * kTileColumns + v * kLanes);
+}
+
+using RegisterTile = void (*)(const Product&, int64_t row, int64_t column, Prefetch);
+
+template <int kVectors>
+RegisterTile register_tile(int64_t rows) {
+  static constexpr RegisterTile kByRows[kRowGroup] = {multiply_registers<1, kVectors>, multiply_registers<2, kVectors>,
+                                                      multiply_registers<3, kVectors>, multiply_registers<4, kVectors>,
+                                                      multiply_registers<5, kVectors>, multiply_registers<6, kVectors>};
+  return kByRows[rows - 1];
+}
+
+RegisterTile register_tile(int64_t rows, int64_t columns) {
+  if constexpr (kLanes == kPanel) {
+    if (columns <= kLanes) return register_tile<1>(rows);
+    if (columns <= 2 * kLanes) return register_tile<2>(rows);
+    if (columns <= 3 * kLanes) return register_tile<3>(rows);
+  }
+  return register_tile<kMaxVectors>(rows);
+}
+
+/// One vector of columns, for kRows rows.
+template <int kRows, class Step>
+HWY_INLINE HWY_FLATTEN void fold_taps(const RowTable& left, int64_t row, int64_t offset, int64_t lanes, float identity,
+                                      float* out, Step step) {
+  V sums[kRows];
+  INGOT_EACH(r, kRows) sums[r] = all(identity);
+  for (int64_t tap = 0; tap < left.taps; ++tap) {
+    const float* const* starts = left.starts + tap * left.pitch + row;
+    INGOT_EACH(r, kRows) sums[r] = step(sums[r], load(starts[r] + offset, lanes), tap);
+  }
+  INGOT_EACH(r, kRows) store(sums[r], out + (row + r) * kTileColumns);
+}
+
+template <class MakeStep>
+HWY_INLINE HWY_FLATTEN void fold_all_taps(const RowTable& left, int64_t offset, float identity, float* sums,
+                                          int64_t columns, MakeStep make_step) {
+  int64_t row = 0;
+  for (; row + kRowGroup <= left.rows; row += kRowGroup) {
+    for_vectors(columns, [=](int64_t i, int64_t n) HWY_ATTR {
+      fold_taps<kRowGroup>(left, row, offset + i, n, identity, sums + i, make_step(i, n));
+    });
+  }
+  for (; row < left.rows; ++row) {
+    for_vectors(columns, [=](int64_t i, int64_t n)
+                             HWY_ATTR { fold_taps<1>(left, row, offset + i, n, identity, sums + i, make_step(i, n)); });
+  }
+}
+
+#undef INGOT_EACH
+
+}  // namespace
+
+void multiply(const Product& p) {
+  constexpr int64_t kWidth = kMaxVectors * kLanes, kPanelBytes = kPanel * sizeof(float);
+  const int64_t panels = (p.columns + kPanel - 1) / kPanel, steps = p.left.taps * p.depth;
+  const int64_t calls = (p.left.rows + kRowGroup - 1) / kRowGroup * ((p.columns + kWidth - 1) / kWidth);
+  // Each call fetches a part of one upcoming panel, so that the memory traffic is even.
+  const int64_t parts = calls / panels, step = parts > 0 && p.upcoming ? (kPanelBytes + parts - 1) / parts : 0;
+  const float* upcoming = p.upcoming ? p.upcoming : p.right;
+
+  int64_t panel = 0, part = 0;
+  for (int64_t row = 0; row < p.left.rows; row += kRowGroup) {
+    for (int64_t column = 0; column < p.columns; column += kWidth) {
+      const char* start = reinterpret_cast<const char*>(upcoming + panel * p.panel_stride);
+      const Prefetch prefetch = part < parts ? Prefetch{start + part * steps * step, step} : Prefetch{start, 0};
+      register_tile(HWY_MIN(kRowGroup, p.left.rows - row), p.columns - column)(p, row, column, prefetch);
+      if (++panel == panels) panel = 0, ++part;
+    }
+  }
+}
+
+void combine_taps(Combine combine, const RowTable& left, int64_t offset, const float* weights, int64_t weights_stride,
+                  float* sums, int64_t columns) {
+  if (weights) {
+    fold_all_taps(left, offset, 0, sums, columns, [=](int64_t i, int64_t n) HWY_ATTR {
+      return [=](V sum, V x, int64_t tap)
+                 HWY_ATTR { return hn::MulAdd(x, load(weights + tap * weights_stride + i, n), sum); };
+    });
+    return;
+  }
+  with_combiner(combine, [&]<V (*kCombine)(V, V)>(float identity) HWY_ATTR {
+    fold_all_taps(left, offset, identity, sums, columns, [](int64_t /*i*/, int64_t /*n*/) HWY_ATTR {
+      return [](V sum, V x, int64_t /*tap*/) HWY_ATTR { return kCombine(sum, x); };
+    });
+  });
+}
+
+}  // namespace ingot::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ingot::cpu::simd {
+
+HWY_EXPORT(multiply);
+HWY_EXPORT(combine_taps);
+
+void multiply(const Product& product) { HWY_DYNAMIC_DISPATCH(multiply)(product); }
+
+void combine_taps(Combine combine, const RowTable& left, int64_t offset, const float* weights, int64_t weights_stride,
+                  float* sums, int64_t columns) {
+  HWY_DYNAMIC_DISPATCH(combine_taps)(combine, left, offset, weights, weights_stride, sums, columns);
+}
+
+}  // namespace ingot::cpu::simd
+#endif
