@@ -7,11 +7,14 @@ find_package(Threads REQUIRED)
 # CUDA's headers. Its libraries are opened at run time and never linked.
 find_path(INGOT_CUDA_INCLUDE cuda.h PATH_SUFFIXES targets/x86_64-linux/include REQUIRED NO_CMAKE_SYSTEM_PATH)
 
+option(INGOT_WARNINGS_ARE_ERRORS "Off where instrumentation makes the compiler warn wrongly" ON)
+
 add_library(ingot_options INTERFACE)
 target_include_directories(ingot_options INTERFACE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(ingot_options INTERFACE fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(ingot_options INTERFACE
-  -Wall -Wextra -Werror -Wno-missing-field-initializers -Wno-sign-compare -fno-semantic-interposition)
+  -Wall -Wextra $<$<BOOL:${INGOT_WARNINGS_ARE_ERRORS}>:-Werror> -Wno-missing-field-initializers -Wno-sign-compare
+  -fno-semantic-interposition)
 
 # The standard library and fmt are most of what a source file parses, so they are parsed once.
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/precompiled.cpp CONTENT "")
