@@ -21,6 +21,7 @@ LINK_NAMES = {
     "libnvinfer_plugin.so": "libingot.so",
     "libnvonnxparser.so": "libingot_onnx.so",
 }
+MODULE = BUILD / "python/ingotrt"
 NVRTC = [ENV / "lib/libnvrtc.so.13", ENV / "lib/libnvrtc-builtins.so.13.0"]
 
 
@@ -98,14 +99,21 @@ def packed_library(library: Path) -> bytes:
 
 def pack(result: Path, with_cpu: bool) -> Path:
     """All built programs, the tests and the benchmarks, for a host that has its own NVRTC and Python packages."""
-    binaries = [path for pattern in ("bin/*", "lib/*.so") for path in sorted(BUILD.glob(pattern)) if path.is_file()]
+    binaries = [
+        path
+        for pattern in ("bin/*", "lib/*.so", "python/ingotrt/*.so")
+        for path in sorted(BUILD.glob(pattern))
+        if path.is_file()
+    ]
     if not with_cpu:
         binaries = [path for path in binaries if ENV / "lib/libdnnl.so.3" not in with_dependencies([path])]
-    files = project_files("bench", "examples", "include", "scripts", "tests", "pyproject.toml")
+    files = project_files("bench", "examples", "include", "python/tensorrt", "scripts", "tests", "pyproject.toml")
     result.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as prefix:
         libraries = stage(binaries, Path(prefix))
         members = {"ingot": Path(prefix)} | {f"ingot/{path.relative_to(ROOT)}": path for path in files}
+        for pattern in ("*.py", "*.pyi"):
+            members |= {f"ingot/python/ingotrt/{path.name}": path.resolve() for path in MODULE.glob(pattern)}
         result.write_bytes(b"".join([*map(packed_library, libraries), compressed_tar(members, level=0)]))
     return result
 

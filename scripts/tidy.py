@@ -31,7 +31,9 @@ class Command:
         words = shlex.split(text)
         flags, precompiled = [], None
         for word, following in zip(words, [*words[1:], ""], strict=True):
-            if word.startswith(("-I", "-D", "-std=")):
+            if word.startswith(f"-I{DEPS}"):
+                flags.append("-isystem" + word.removeprefix("-I"))
+            elif word.startswith(("-I", "-D", "-std=")):
                 flags.append(word)
             elif word == "-isystem":
                 flags.append(word + following)
@@ -47,12 +49,12 @@ class Command:
 CLIENT_COMMAND = Command((f"-I{ROOT}/include", f"-isystem{ENV}/targets/x86_64-linux/include", "-std=c++17"))
 
 
-def compile_commands() -> dict[Path, Command]:
+def compile_commands(build: Path) -> dict[Path, Command]:
     """Brings the build files and generated headers up to date, and reads the commands."""
-    output_of("ninja", "-C", BUILD, "build.ninja")
-    targets = output_of("ninja", "-C", BUILD, "-t", "targets", "all")
-    output_of("ninja", "-C", BUILD, *re.findall(r"^(\S+\.(?:h|inc)): CUSTOM_COMMAND", targets, re.M), "build.ninja")
-    entries = json.loads((BUILD / "compile_commands.json").read_text())
+    output_of("ninja", "-C", build, "build.ninja")
+    targets = output_of("ninja", "-C", build, "-t", "targets", "all")
+    output_of("ninja", "-C", build, *re.findall(r"^(\S+\.(?:h|inc)): CUSTOM_COMMAND", targets, re.M), "build.ninja")
+    entries = json.loads((build / "compile_commands.json").read_text())
     return {Path(entry["file"]): Command.parse(entry["command"]) for entry in entries}
 
 
@@ -115,7 +117,7 @@ def check(source: Path, command: Command, entry: Path) -> bool:
 def tidy(sources: list[Path]) -> bool:
     """Checks those of `sources` that have not passed in their present state, and the headers that they include."""
     CACHE.mkdir(exist_ok=True)
-    commands = compile_commands()
+    commands = compile_commands(BUILD) | compile_commands(BUILD / "python")
     work = []
     for source in sources:
         command = commands.get(source, CLIENT_COMMAND)

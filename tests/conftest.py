@@ -1,11 +1,14 @@
 """What all Python tests share. INGOT_BUILD names the folder whose bin/ and lib/ are under test."""
 
 import ctypes
+import sys
 from functools import cache
 
 import pytest
 
-from checkout import BUILD, ROOT
+from checkout import BUILD, IS_PACKED, ROOT
+
+sys.path.insert(0, str(BUILD / "python"))
 
 
 @cache
@@ -19,6 +22,8 @@ def has_gpu():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("needs a GPU")
+    if item.get_closest_marker("checkout") and IS_PACKED:
+        pytest.skip("needs the build tools")
 
 
 @pytest.fixture(scope="session", autouse=True)
