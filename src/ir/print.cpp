@@ -42,7 +42,8 @@ Strings elements_of(const Tensor& tensor) {
     }
   } else {
     for (const int64_t value : tensor.to_integers()) {
-      items.push_back(tensor.dtype == DType::u64 ? std::to_string(static_cast<uint64_t>(value)) : std::to_string(value));
+      items.push_back(tensor.dtype == DType::u64 ? std::to_string(static_cast<uint64_t>(value))
+                                                 : std::to_string(value));
     }
   }
   return items;
@@ -87,7 +88,8 @@ class Printer {
     const Input& input = *value.producer<Input>();
     const bool labelled = options_.names && is_identifier(input.name) && taken_.insert(input.name).second;
     const std::string& label = labels_[value] = labelled ? input.name : std::to_string(next_number_++);
-    return fmt::format("%{}: {}{}{}", label, input.type, attributes_text(value.node->op, {"type", labelled ? "name" : ""}),
+    return fmt::format("%{}: {}{}{}", label, input.type,
+                       attributes_text(value.node->op, {"type", labelled ? "name" : ""}),
                        notes_text(value.node->notes));
   }
 
@@ -118,7 +120,8 @@ class Printer {
       const auto& [name, data] = attributes[i];
       if (std::ranges::contains(written, name) || is_implied(attributes[i], defaults[i])) continue;
       if (name == "name" && !options_.names && !op.is<Plugin>()) continue;
-      items.push_back(fmt::format("{} = {}", name, std::visit([&](const auto& value) { return text_of(value); }, data)));
+      items.push_back(
+          fmt::format("{} = {}", name, std::visit([&](const auto& value) { return text_of(value); }, data)));
     }
     return braced("{", items);
   }
@@ -148,8 +151,9 @@ class Printer {
     std::string type = format_as(tensor.type());
     if (tensor.count() <= kMaxInlineElements) {
       const std::string elements = joined(elements_of(tensor));
-      // Text would lose the payload of a NaN.
-      if (!options_.tensors || !elements.contains("nan")) return fmt::format("{}({})", type, elements);
+      // Text would lose the payload of a NaN, and reading an infinity into f8 saturates.
+      const bool is_exact = !elements.contains("nan") && (tensor.dtype != DType::f8e5m2 || !elements.contains("inf"));
+      if (!options_.tensors || is_exact) return fmt::format("{}({})", type, elements);
     }
     if (!options_.tensors) return type;
     options_.tensors->push_back(tensor);
