@@ -13,6 +13,14 @@ namespace {
 /// Gives the new values for the results of an old node.
 using Translate = std::function<std::vector<Value>(const Node& node, std::vector<Value> inputs)>;
 
+/// Reshapes and transposes come and go, so the note also goes on what they rearrange.
+void note_magnitude(Builder& b, Value value, double magnitude) {
+  for (; value && value.index == 0 && !value.node->notes.magnitude; value = value.operand(0)) {
+    b.notes_of(value).magnitude = magnitude;
+    if (!value.node->op.is<Reshape, Transpose>()) break;
+  }
+}
+
 /// Translates each node of `graph` under its own notes, and returns what the outputs became.
 std::vector<Value> translate_nodes(Builder& b, const Graph& graph, const Translate& translate) {
   const Notes outer = b.notes;
@@ -24,9 +32,7 @@ std::vector<Value> translate_nodes(Builder& b, const Graph& graph, const Transla
     // A magnitude describes the result alone, not the nodes on the way to it.
     b.notes = {node->notes.sources.empty() ? outer.sources : node->notes.sources, node->notes.storage, {}};
     const auto& results = translated[node->id] = translate(*node, std::move(inputs));
-    if (node->notes.magnitude && !results.empty() && results.front() && !results.front().node->notes.magnitude) {
-      b.notes_of(results.front()).magnitude = node->notes.magnitude;
-    }
+    if (node->notes.magnitude && !results.empty()) note_magnitude(b, results.front(), *node->notes.magnitude);
   }
   b.notes = outer;
   std::vector<Value> outputs;

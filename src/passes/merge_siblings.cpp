@@ -47,7 +47,7 @@ std::optional<Sibling> sibling_at(const Node& node, const Uses& uses) {
   }
   // More elementwise work would lose its place in the epilogue, and a pin its layer.
   const bool is_pinned = node.notes.storage == DType::f32 || sibling.last->notes.storage == DType::f32;
-  if ((next && next->op.is<Map>()) || is_pinned || sibling.columns() % kColumnMultiple != 0) return std::nullopt;
+  if ((next && is_elementwise(next->op)) || is_pinned || sibling.columns() % kColumnMultiple != 0) return std::nullopt;
   return sibling;
 }
 

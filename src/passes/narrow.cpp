@@ -29,9 +29,11 @@ bool is_any_of(const Node& node, std::initializer_list<Fn> functions) {
 /// Whether a relative error of 2^-11 in an operand can change the result altogether.
 bool amplifies_rounding(const Node& node) {
   using enum Fn;
-  if (node.op.is<Cast>()) return !is_float(node.results[0].dtype);
+  // Bytes have fewer bits than that, so quantizing does not count.
+  if (const auto* cast = node.op.as<Cast>())
+    return !is_float(cast->to) && cast->to != DType::u8 && cast->to != DType::i8;
   return node.op.is<Bitcast, Sort, Suppress, Scan>() ||
-         is_any_of(node, {floor, ceil, round, rem, sin, cos, tan, exp, equal, less, less_equal});
+         is_any_of(node, {floor, ceil, rem, sin, cos, tan, exp, equal, less, less_equal});
 }
 
 /// Whether moderate operands can give a result outside f16's range.
@@ -86,8 +88,9 @@ class Narrower {
 
   void look_forward(const Node& node) {
     const auto any_input = [&](bool Facts::* fact) {
-      return std::ranges::any_of(node.inputs,
-                                 [&](Value input) { return is_float(input.dtype()) && facts_[input.node->id].*fact; });
+      return std::ranges::any_of(node.inputs, [&](Value input) {
+        return (is_float(input.dtype()) || is_product(input.node->op)) && facts_[input.node->id].*fact;
+      });
     };
     Facts& facts = facts_[node.id];
     facts.is_activation = is_product(node.op) || node.op.is<Normalize>() || any_input(&Facts::is_activation);
@@ -129,7 +132,7 @@ class Narrower {
       const bool is_embedding = table.producer<Constant>() && table.type().count().typical() >= kLargeTable;
       return is_embedding && !facts_[node.id].needs_all_bits && fits(table, *dtype, node) ? dtype : std::nullopt;
     }
-    if (!is_product(node.op)) return std::nullopt;
+    if (!is_product(node.op) || node.inputs[0].dtype() != DType::f32) return std::nullopt;
     if (node.notes.storage) return dtype;
 
     const auto operands = node.inputs | std::views::take(3);

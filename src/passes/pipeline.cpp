@@ -4,6 +4,7 @@
 
 #include "passes/match.h"
 #include "passes/passes.h"
+#include "passes/quantize.h"
 #include "passes/simplify.h"
 
 namespace ingot {
@@ -35,7 +36,13 @@ Graph optimize(const Graph& graph, const PassOptions& options) {
 
   Graph result = transform_regions(graph, [&](const Graph& region) { return optimize(region, options); });
   result = widen_floats(result, precision.narrow_float != options.narrow_float);
+  // A model's own quantization goes first, while its weights are still levels. Ours needs the final weights.
+  result = lower_quantization(hoist_quantization(result), options);
   for (const auto pass : kRewrites) result = simplify(pass(result));
+  if (options.quantized) {
+    result = hoist_quantization(insert_quantization(result, *options.quantized, options.log));
+    result = fold_constants(simplify(lower_quantization(result, options)));
+  }
   return fold_constants(narrow_floats(result, precision));
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <optional>
-#include <span>
+#include <vector>
 
 #include "ir/graph.h"
 #include "support/log.h"
@@ -13,6 +13,11 @@ struct PassOptions {
   std::optional<DType> narrow_float;
   /// Whether the target multiplies and stores f16 and bf16 as they are. If not, they are widened inside the graph.
   bool native_f16 = true, native_bf16 = true;
+  /// i8 or f8e4m3: what to quantize the products to whose inputs have a Notes::magnitude.
+  std::optional<DType> quantized;
+  /// The 8-bit dtypes of activations that the target multiplies as they are, by weights in i8 or in the same f8.
+  /// Other quantized products are computed in floats, from the dequantized values.
+  std::vector<DType> byte_products;
   Log log;
 };
 
