@@ -27,6 +27,8 @@ PassOptions pass_options(const Settings& settings, const std::string& target, co
   if (settings.narrow_float == DType::f16 ? options.native_f16 : options.native_bf16) {
     options.narrow_float = settings.narrow_float;
   }
+  options.quantized = settings.quantized;
+  if (is_gpu(target)) options.byte_products = {DType::i8, DType::u8};
   return options;
 }
 
