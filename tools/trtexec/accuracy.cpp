@@ -1,5 +1,7 @@
 #include "accuracy.h"
 
+#include <ingot/accuracy.h>
+
 #include "inputs.h"
 
 namespace trtexec {
@@ -36,6 +38,21 @@ double loss(const Tensor& actual, const Tensor& expected, const AccuracyOptions&
   std::unreachable();
 }
 
+/// The argument of --layerPrecisions, ready to paste into a shell.
+std::string pins_for_shell(const ingot::IAccuracyReport& report) {
+  std::vector<std::string> pins;
+  for (int i = 0; i < report.getNbCureLayers(); ++i) {
+    const std::string_view name = report.getCureLayer(i);
+    pins.push_back(fmt::format("{0}{1}{0}:fp32", name.contains(',') ? "\"" : "", name));
+  }
+  const std::string list = fmt::format("{}", fmt::join(pins, ","));
+  const auto is_plain = [](unsigned char c) { return std::isalnum(c) != 0 || std::string_view("/._-:,").contains(c); };
+  if (std::ranges::all_of(list, is_plain)) return list;
+  std::string quoted = "'";
+  for (const char c : list) quoted += c == '\'' ? std::string_view(R"('\'')") : std::string_view(&c, 1);
+  return quoted + "'";
+}
+
 }  // namespace
 
 bool compare_with_references(const NamedTensors& outputs, const NamedList<std::string>& references,
@@ -53,6 +70,23 @@ bool compare_with_references(const NamedTensors& outputs, const NamedList<std::s
     all_pass = all_pass && passes;
   }
   return all_pass;
+}
+
+void compare_with_fp32(const nvinfer1::ICudaEngine& engine, int profile, const NamedTensors& inputs,
+                       const AccuracyOptions& options) {
+  constexpr double kDefaultTolerance = 0.01;
+  std::vector<ingot::HostTensor> tensors;
+  for (const auto& [name, tensor] : inputs) tensors.push_back({to_dims(tensor.shape), tensor.bytes.data()});
+
+  info("=== Accuracy against FP32 ===");
+  const auto report =
+      own(ingot::checkAccuracy(engine, profile, tensors.data(), options.threshold.value_or(kDefaultTolerance)),
+          "check the accuracy");
+  info("{}", report->getText());
+  if (report->passed()) return;
+  require(report->getNbCureLayers() > 0, "The engine is too far from FP32");
+  fail("The engine is too far from FP32. To cure it, build with --precisionConstraints=obey --layerPrecisions={}",
+       pins_for_shell(*report));
 }
 
 }  // namespace trtexec

@@ -9,4 +9,8 @@ namespace trtexec {
 bool compare_with_references(const NamedTensors& outputs, const NamedList<std::string>& references,
                              const AccuracyOptions& options);
 
+/// Does --checkAccuracy, and fails if the engine does not pass. `inputs` are in the engine's order.
+void compare_with_fp32(const nvinfer1::ICudaEngine& engine, int profile, const NamedTensors& inputs,
+                       const AccuracyOptions& options);
+
 }  // namespace trtexec

@@ -17,17 +17,15 @@ Stream make_stream(Device& device) {
 }
 
 Event make_event(Device& device, bool spin_wait) {
-  cudaEvent_t event = device.createEvent(spin_wait);
+  Device::Event* event = device.createEvent(spin_wait);
   check(event != nullptr, "create an event");
-  return {event, [&device](cudaEvent_t freed) { device.destroyEvent(freed); }};
+  return {event, [&device](Device::Event* freed) { device.destroyEvent(freed); }};
 }
 
-Graph capture(Device& device, cudaStream_t stream, const std::function<bool()>& work) {
+Graph capture(Device& device, cudaStream_t stream, std::function<bool()> work) {
   const ErrorsExpected quietly;
-  if (!device.beginCapture(stream)) return nullptr;
-  const bool worked = work();
-  Graph graph(device.endCapture(stream), [&device](void* freed) { device.destroyGraph(freed); });
-  return worked ? std::move(graph) : nullptr;
+  const auto call = [](void* function) { return (*static_cast<std::function<bool()>*>(function))(); };
+  return {device.capture(stream, call, &work), [&device](void* freed) { device.destroyGraph(freed); }};
 }
 
 void copy_now(Device& device, void* to, const void* from, size_t bytes, cudaStream_t stream) {

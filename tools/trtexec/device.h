@@ -17,7 +17,7 @@ using Handle = std::unique_ptr<std::remove_pointer_t<Pointer>, std::function<voi
 
 using Memory = Handle<void*>;
 using Stream = Handle<cudaStream_t>;
-using Event = Handle<cudaEvent_t>;
+using Event = Handle<Device::Event*>;
 using Graph = Handle<void*>;
 
 /// Never null, not even for no bytes.
@@ -25,7 +25,7 @@ Memory allocate(Device& device, size_t bytes, ingot::MemoryKind kind = ingot::Me
 Stream make_stream(Device& device);
 Event make_event(Device& device, bool spin_wait);
 /// Records what `work` puts on `stream`. Null if `work` returns false or cannot be recorded.
-Graph capture(Device& device, cudaStream_t stream, const std::function<bool()>& work);
+Graph capture(Device& device, cudaStream_t stream, std::function<bool()> work);
 
 /// Copies to or from any host memory, and waits.
 void copy_now(Device& device, void* to, const void* from, size_t bytes, cudaStream_t stream);

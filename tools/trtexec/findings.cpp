@@ -37,7 +37,7 @@ class Findings {
   const Report& report_;
 };
 
-bool is_product(const Layer& layer) { return layer.type == "Convolution" || layer.type == "MatMul"; }
+bool is_product(const Layer& layer) { return layer.type == "Convolution" || layer.type == "MatrixMultiply"; }
 
 bool is_wide(const Layer& layer) { return layer.precision == "FP32" || layer.precision == "TF32"; }
 

@@ -77,8 +77,13 @@ void check_references(ICudaEngine& engine, Device& device, const Options& option
 void run_inference(ICudaEngine& engine, Device& device, const Options& options,
                    const std::optional<Baseline>& baseline) {
   const ReportOptions& report = options.report;
+  if (options.run.skip) dump_layers(engine, nullptr, report);
+  if (options.run.skip && !options.accuracy.check) return;
+
   check_fits_engine(engine, options);
   const NamedTensors inputs = inputs_for(engine, options, options.run.input_files());
+  if (options.accuracy.check) compare_with_fp32(engine, options.run.profile, inputs, options.accuracy);
+  if (options.run.skip) return;
 
   std::vector<std::unique_ptr<Session>> sessions(options.run.streams);
   for (auto& session : sessions) session = std::make_unique<Session>(device, engine, inputs, options.run);

@@ -11,7 +11,7 @@
 
 namespace trtexec {
 
-/// Runs and times the engine, and makes every report on that run.
+/// Checks the accuracy if asked to; then, unless inference is skipped, times the engine and makes every report.
 void run_inference(nvinfer1::ICudaEngine& engine, Device& device, const Options& options,
                    const std::optional<Baseline>& baseline);
 

@@ -125,7 +125,6 @@ void run(const Options& options) {
   refit(*engine, options);
   if (saves_after_refit) save_engine(own(engine->serialize(), "serialize the engine"), options.save_engine);
   if (options.report.dump_optimization_profiles) dump_optimization_profiles(*engine);
-  if (options.run.skip) return dump_layers(*engine, nullptr, options.report);
   run_inference(*engine, *device, options, baseline);
 }
 

@@ -32,11 +32,7 @@ void parse(INetworkDefinition& network, const std::string& path, const std::vect
   const auto parser = own(nvonnxparser::createParser(network, library_logger()), "create the ONNX parser");
   const auto names = std::ranges::to<std::vector>(std::views::transform(outputs, &std::string::c_str));
   if (!names.empty()) parser->setOutputs(names.data(), static_cast<int32_t>(names.size()));
-  if (parser->parseFromFile(path.c_str(), static_cast<int32_t>(Severity::kWARNING))) return;
-
-  std::string causes;
-  for (int i = 0; i < parser->getNbErrors(); ++i) causes += fmt::format("\n{}", parser->getError(i)->desc());
-  check(false, fmt::format("import {}{}", path, causes));
+  check(parser->parseFromFile(path.c_str(), static_cast<int32_t>(Severity::kWARNING)), "import " + path);
 }
 
 void mark_debug_tensors(INetworkDefinition& network, const std::vector<ILayer*>& layers,

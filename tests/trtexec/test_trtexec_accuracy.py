@@ -1,0 +1,77 @@
+"""--checkAccuracy, and the comparison with reference files."""
+
+import shlex
+
+import numpy as np
+import pytest
+from trtexec_support import node
+
+ROW = (np.float32, [1, 64])
+
+
+def product_chain(trtexec, biases, tail=()):
+    """Products with the identity. A large bias that the next layer takes off again leaves FP16 few digits."""
+    nodes, weights = [], {"eye": np.eye(64, dtype=np.float32)}
+    for i, bias in enumerate(biases):
+        weights[f"b{i}"] = np.full(64, bias, np.float32)
+        nodes.append(node("Gemm", [f"t{i}", "eye", f"b{i}"], f"t{i + 1}", f"layer {i}"))
+    output = {"y": (np.int64, [1, 1])} if tail else {f"t{len(biases)}": ROW}
+    return trtexec.model([*nodes, *tail], {"t0": ROW}, output, weights)
+
+
+def test_a_sound_fp16_engine_passes_with_a_real_error(trtexec, digits, digits_model):
+    trtexec(digits, "--fp16", "--saveEngine=m.plan", "--skipInference")
+    seven = digits_model.with_name("seven.npy")
+    log = trtexec("--loadEngine=m.plan", f"--loadInputs=tensorX:{seven}", "--checkAccuracy", "--skipInference")
+    assert 1e-5 < log.number(r"Output 'logits': relative L2 error (\S+),") < 1e-2
+
+
+def test_the_first_wrong_layer_is_named_and_the_cure_works(trtexec):
+    model = product_chain(trtexec, [0, 0, 0, 2000, -2000, 0, 0, 0])
+    log = trtexec.run([model, "--fp16", "--checkAccuracy"], 1)
+    assert "first part at layer 'layer 4'" in log.out
+
+    cure = shlex.split(log.err.split("build with ")[1])
+    assert "layer 0" not in cure[1]
+    assert "layer 7" not in cure[1]
+    trtexec(model, "--fp16", "--checkAccuracy", *cure)
+
+
+def test_an_overflow_is_traced_and_cured(trtexec):
+    model = product_chain(trtexec, [0, 0, 0])
+    np.save(trtexec.folder / "large.npy", np.full((1, 64), 1e6))
+    check = [model, "--fp16", "--checkAccuracy", "--loadInputs=t0:large.npy", "--imitateGpu"]
+    log = trtexec.run(check, 1)
+    assert "first part at layer 'layer 0'" in log.out
+    trtexec(*check, *shlex.split(log.err.split("build with ")[1]))
+
+
+def test_a_choice_is_judged_by_its_input(trtexec):
+    """The two largest values are one in FP16, so ArgMax differs from FP32's though nothing is wrong."""
+    model = product_chain(trtexec, [0, 0], [node("ArgMax", ["t2"], "y", axis=1)])
+    np.save(trtexec.folder / "tie.npy", np.float32([[1, 1.0001] + [0] * 62]))
+    log = trtexec(model, "--fp16", "--checkAccuracy", "--loadInputs=t0:tie.npy")
+    assert "largest difference 1 (not judged" in log.out
+    assert "at layer 'layer 1': relative L2 error" in log.out
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "loss"), [("l0", 0.25), ("l1", 0.5), ("l2", 1), ("lInf", 2), ("cos", 1 - 6 / np.sqrt(4 * 12))]
+)
+def test_losses_against_a_reference(trtexec, algorithm, loss):
+    np.save(trtexec.folder / "x.npy", [1, 1, 1, 1])
+    np.float32([1, 1, 1, 3]).tofile(trtexec.folder / "y.raw")
+    files = ["--loadInputs=x:x.npy", "--loadRefOutputs=y:y.raw"]
+    command = [trtexec.identity(np.float32, [4]), *files, f"--accuracyAlgorithm={algorithm}"]
+    log = trtexec(*command, f"--accuracyThreshold={1.01 * loss}")
+    assert log.number(r"against y.raw: (\S+)") == pytest.approx(loss, rel=1e-5)
+    assert "differ from the references" in trtexec.fails(*command, f"--accuracyThreshold={0.99 * loss}")
+
+
+def test_every_reference_pair_counts(trtexec):
+    model = trtexec.identity(np.float32, ["n"])
+    np.save(trtexec.folder / "a.npy", [1, 2])
+    np.save(trtexec.folder / "b.npy", [3, np.nan])
+    first = ["--refPair=0", "--loadInputs=x:a.npy", "--loadRefOutputs=y:a.npy", "--refPair=1", "--loadInputs=x:b.npy"]
+    trtexec(model, *first, "--loadRefOutputs=y:b.npy")
+    trtexec.fails(model, *first, "--loadRefOutputs=y:a.npy", "--accuracyThreshold=1")
