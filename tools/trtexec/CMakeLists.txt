@@ -14,3 +14,5 @@ add_executable(trtexec)
 ingot_component(trtexec INTO trtexec LIBRARIES indicators::indicators miniz::miniz nlohmann_json::nlohmann_json)
 target_include_directories(ingot_trtexec_objects PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(trtexec PRIVATE ingot ingot_onnx)
+# The CPU module is opened at run time.
+add_dependencies(trtexec ingot_cpu)

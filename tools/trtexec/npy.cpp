@@ -3,6 +3,7 @@
 #include <miniz.h>
 
 #include <bit>
+#include <cstring>
 
 namespace trtexec {
 namespace {
