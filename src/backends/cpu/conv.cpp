@@ -10,8 +10,6 @@ namespace {
 
 using simd::kTileColumns;
 
-Extents window_size(const Ints& weights) { return Extents(weights).subspan(1, weights.size() - 2); }
-
 // ---- Convolution as a product of windows and weights
 
 /// Sees [O, taps..., C] as one [taps * C, O / groups] matrix a group.
@@ -50,20 +48,13 @@ class ConvKernel : public ShapedKernel {
   void compute(const Invocation& call) override {
     const Panels& panels = weights_.panels;
     const float* right = is_packed_ ? address(call, 1) : panels.pack(address(call, 1), weights_.source, pool_);
-    const int64_t depth = panels.depth / window_.taps();
     tiles_.run(pool_, [&](const Tiles::Tile& tile, const Tiles::Tile& next) {
       Box box = tile.box;
-      float* sums = tile_sums();
-      multiply_tile({.left = window_.table(address(call, 0), box.row, box.rows),
-                     .left_offset = tile.batch * depth,
-                     .depth = depth,
-                     .right = panels.at(right, tile.batch, box.column),
-                     .panel_stride = panels.panel_stride(),
-                     .columns = box.columns,
-                     .sums = sums,
-                     .upcoming = panels.at(right, next.batch, next.box.column)});
+      simd::Product product = panels.product(right, tile, next, window_.table(address(call, 0), box.row, box.rows));
+      product.left_offset = tile.batch * product.depth;
+      multiply_tile(product);
       box.column += tile.batch * panels.columns;
-      epilogue_.run(call, box, {sums, kTileColumns});
+      epilogue_.run(call, box, {product.sums, kTileColumns});
     });
   }
 
@@ -74,6 +65,10 @@ class ConvKernel : public ShapedKernel {
   ConvWeights weights_;
   Tiles tiles_;
 };
+
+bool has_usable_weights(const Problem& problem) {
+  return is_plain_conv(problem) && (has_packed_weights(problem) || head_operand(problem, 1)->is_dense());
+}
 
 // ---- Depthwise convolution and pooling: each channel by itself
 
@@ -147,7 +142,7 @@ class ChannelwiseKernel : public ShapedKernel {
 
 }  // namespace
 
-const Family kConv{"conv", is_plain_conv, load<ConvKernel>, pack_conv_weights};
+const Family kConv{"conv", has_usable_weights, load<ConvKernel>, pack_conv_weights};
 const Family kChannelwise{"channelwise", is_channelwise, load<ChannelwiseKernel>, pack_depthwise_weights};
 
 }  // namespace ingot::cpu

@@ -16,8 +16,8 @@ const Family kEvaluate{"evaluate", [](const Problem& /*problem*/) { return true;
                        [](const Setup& setup) { return make_evaluating_kernel(setup.problem); }};
 
 /// Of those that solve a problem, the first is the fastest.
-const std::array kFamilies{&kPointwise, &kAssemble, &kGather,      &kReduce, &kRowwise,
-                           &kAttention, &kMatMul,   &kChannelwise, &kConv,   &kEvaluate};
+const std::array kFamilies{&kPointwise, &kAssemble,    &kGather,   &kReduce, &kRowwise, &kAttention,
+                           &kMatMul,    &kChannelwise, &kWinograd, &kConv,   &kOneDnn,  &kEvaluate};
 
 const Family& family_of(const Choice& choice) {
   const auto found = std::ranges::find(kFamilies, choice.tactic.name, &Family::name);
@@ -33,12 +33,14 @@ class CpuFusionRules final : public FusionRules {
   bool inlines_indexing() const override { return false; }
   bool takes_prologue(const Node& /*core*/, int /*input*/) const override { return false; }
   bool takes_epilogue(const Node& core, std::span<const Node* const> /*epilogue*/) const override {
-    return works_in_tiles(core) && is_float(core.results[0].dtype);
+    return works_in_tiles(core);
   }
 
   bool reads_in_place(const Node& core, int input, const Operand& operand) const override {
     if (operand.type.dtype != core.inputs[input].dtype()) return false;
-    if (core.op.is<Conv>() && input == 1) return operand.constant && core.inputs[0] != core.inputs[1];
+    if (core.op.is<Conv, MatMul>() && input == 1 && operand.constant) return core.inputs[0] != core.inputs[1];
+    if (core.op.is<Conv, MatMul>() && operand.type.dtype != DType::f32) return false;
+    if (core.op.is<Conv>() && input == 1) return false;
     if (core.op.is<Conv, Pool>()) return operand.strides.back() == 1;
     return core.op.is<MatMul, Attention, Concat, Pad>();
   }

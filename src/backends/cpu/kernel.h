@@ -103,6 +103,7 @@ bool has_f32_head(const Problem& problem) {
   return head && head->op.is<Ops...>() && head->inputs[0].dtype() == DType::f32;
 }
 
-extern const Family kPointwise, kAssemble, kGather, kReduce, kRowwise, kAttention, kMatMul, kConv, kChannelwise;
+extern const Family kPointwise, kAssemble, kGather, kReduce, kRowwise, kAttention, kMatMul, kConv, kChannelwise,
+    kWinograd, kOneDnn;
 
 }  // namespace ingot::cpu

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cpu/kernel.h"
+#include "backends/cpu/onednn.h"
 #include "ir/decompose.h"
 #include "ir/dispatch.h"
 #include "ir/rewrite.h"
@@ -11,13 +12,13 @@
 namespace ingot::cpu {
 namespace {
 
+bool is_constant(Value x) { return is_view(x.node->op) ? is_constant(x.operand(0)) : x.node->op.is<Constant>(); }
+
 /// A cast that is done now if `x` is a constant, or a view of one.
 Value cast_early(Builder& b, Value x, DType to) {
-  if (x.dtype() == to) return x;
+  if (x.dtype() == to || !is_constant(x)) return b.cast(x, to);
   if (const auto* constant = x.producer<Constant>()) return b.constant(converted(constant->value, to));
-  Value origin = x;
-  while (is_view(origin.node->op)) origin = origin.operand(0);
-  return origin.producer<Constant>() ? b.add(x.node->op, {cast_early(b, x.operand(0), to)}) : b.cast(x, to);
+  return b.add(x.node->op, {cast_early(b, x.operand(0), to)});
 }
 
 /// x[start : start + size] along a spatial axis, with zeros for what lies outside.
@@ -132,9 +133,10 @@ Graph lower(const Graph& graph) {
     const DType dtype = inputs.empty() ? DType::boolean : inputs[0].dtype();
     if (node.op.is<Conv, MatMul>() || (node.op.is<Attention>() && dtype != DType::f64)) {
       const bool is_outermost = node.id < std::ssize(graph.nodes()) && graph.nodes()[node.id] == &node;
-      const bool in_f32 = is_narrow_float(dtype) || (is_integer(dtype) && size_of(dtype) == 1 && is_outermost &&
-                                                     is_exact_enough_in_f32(node, uses));
-      return lower_product(b, node, {inputs.begin(), inputs.end()}, in_f32);
+      const bool is_byte = is_integer(dtype) && size_of(dtype) == 1;
+      const bool may_widen = is_narrow_float(dtype) || (is_byte && is_outermost && is_exact_enough_in_f32(node, uses));
+      const bool is_native = may_widen && !node.op.is<Attention>() && is_constant(inputs[1]) && onednn_multiplies(node);
+      return lower_product(b, node, {inputs.begin(), inputs.end()}, may_widen && !is_native);
     }
     if (node.op.is<Softmax>() && dtype == DType::f32) return {};
     if (node.op.is<Normalize>() && dtype == DType::f32) return lower_normalize(b, *node.op.as<Normalize>(), inputs[0]);

@@ -40,16 +40,10 @@ class MatMulKernel : public ShapedKernel {
       box.row += tile.batch * rows_;
       std::array<const float*, Tiles::kMaxRows> starts;
       find_rows(address(call, 0), box, starts.data());
-      float* sums = tile_sums();
-      multiply_tile({.left = {starts.data(), box.rows, box.rows, 1},
-                     .left_step = left_step_,
-                     .depth = panels_.depth,
-                     .right = panels_.at(right, tile.batch, box.column),
-                     .panel_stride = panels_.panel_stride(),
-                     .columns = box.columns,
-                     .sums = sums,
-                     .upcoming = panels_.at(right, next.batch, next.box.column)});
-      epilogue_.run(call, box, {sums, simd::kTileColumns});
+      simd::Product product = panels_.product(right, tile, next, {starts.data(), box.rows, box.rows, 1});
+      product.left_step = left_step_;
+      multiply_tile(product);
+      epilogue_.run(call, box, {product.sums, simd::kTileColumns});
     });
   }
 

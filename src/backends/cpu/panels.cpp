@@ -8,6 +8,17 @@ using simd::kPanel;
 using simd::kRowGroup;
 using simd::kTileColumns;
 
+simd::Product Panels::product(const float* packed, const Tiles::Tile& tile, const Tiles::Tile& next,
+                              const simd::RowTable& left) const {
+  return {.left = left,
+          .depth = depth / left.taps,
+          .right = at(packed, tile.batch, tile.box.column),
+          .panel_stride = panel_stride(),
+          .columns = tile.box.columns,
+          .sums = tile_sums(),
+          .upcoming = at(packed, next.batch, next.box.column)};
+}
+
 void Panels::pack(float* packed, const float* from, const BlockWalk& source, int64_t begin, int64_t end) const {
   for (int64_t panel = begin; panel < end; ++panel) {
     const int64_t column = panel % per_batch() * kPanel;

@@ -8,30 +8,6 @@
 
 namespace ingot::cpu {
 
-/// The layout of [batches, depth, columns] as [batches, panels, depth, kPanel], with zeros past the last column.
-/// It is the same on every processor, so weights are packed when the engine is built.
-struct Panels {
-  int64_t batches = 0, depth = 0, columns = 0;
-
-  int64_t panel_stride() const { return depth * simd::kPanel; }
-  int64_t per_batch() const { return divide_up(columns, simd::kPanel); }
-  int64_t count() const { return batches * per_batch(); }
-  int64_t elements() const { return count() * panel_stride(); }
-  const float* at(const float* packed, int64_t batch, int64_t column) const {
-    return packed + (batch * per_batch() + column / simd::kPanel) * panel_stride();
-  }
-
-  /// Fills the panels from `begin` to `end`. `source` walks the unpacked [batches..., depth, columns].
-  void pack(float* packed, const float* from, const BlockWalk& source, int64_t begin, int64_t end) const;
-  Blob pack(const float* from, const BlockWalk& source) const;
-  /// For a right side that is not constant. The memory is the calling thread's, until it packs again.
-  const float* pack(const float* from, const BlockWalk& source, ThreadPool& pool) const;
-};
-
-/// sums = left x right for one tile, in slices of the depth that keep both sides in the cache.
-/// `product` is the whole of it, and its `upcoming` is the right side of the tile that follows.
-void multiply_tile(const simd::Product& product);
-
 /// Cuts `batches` products of [rows, columns] into tiles of at most kTileColumns columns, as evenly over the threads as
 /// it can. Consecutive tiles share whichever operand is larger.
 class Tiles {
@@ -60,6 +36,33 @@ class Tiles {
   int64_t batches_ = 0, rows_ = 0, columns_ = 0, down_ = 0, across_ = 0;
   bool is_parallel_ = false;
 };
+
+/// The layout of [batches, depth, columns] as [batches, panels, depth, kPanel], with zeros past the last column.
+/// It is the same on every processor, so weights are packed when the engine is built.
+struct Panels {
+  int64_t batches = 0, depth = 0, columns = 0;
+
+  int64_t panel_stride() const { return depth * simd::kPanel; }
+  int64_t per_batch() const { return divide_up(columns, simd::kPanel); }
+  int64_t count() const { return batches * per_batch(); }
+  int64_t elements() const { return count() * panel_stride(); }
+  const float* at(const float* packed, int64_t batch, int64_t column) const {
+    return packed + (batch * per_batch() + column / simd::kPanel) * panel_stride();
+  }
+  /// For multiply_tile, with the sums in tile_sums().
+  simd::Product product(const float* packed, const Tiles::Tile& tile, const Tiles::Tile& next,
+                        const simd::RowTable& left) const;
+
+  /// Fills the panels from `begin` to `end`. `source` walks the unpacked [batches..., depth, columns].
+  void pack(float* packed, const float* from, const BlockWalk& source, int64_t begin, int64_t end) const;
+  Blob pack(const float* from, const BlockWalk& source) const;
+  /// For a right side that is not constant. The memory is the calling thread's, until it packs again.
+  const float* pack(const float* from, const BlockWalk& source, ThreadPool& pool) const;
+};
+
+/// sums = left x right for one tile, in slices of the depth that keep both sides in the cache.
+/// `product` is the whole of it, and its `upcoming` is the right side of the tile that follows.
+void multiply_tile(const simd::Product& product);
 
 /// The calling thread's [Tiles::kMaxRows, kTileColumns] sums.
 float* tile_sums();

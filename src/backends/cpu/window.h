@@ -48,6 +48,9 @@ class WindowRows {
   bool join_rows_ = false;
 };
 
+/// Of a convolution with weights of this shape.
+inline Extents window_size(const Ints& weights) { return Extents(weights).subspan(1, weights.size() - 2); }
+
 /// `size` is the window's. The others are those of a Conv or Pool.
 WindowRows::Geometry geometry_of(const Window& window, Extents size, Ints input, Ints input_strides, Ints output,
                                  Extents symbols);
