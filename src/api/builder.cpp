@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "api/calibration.h"
 #include "api/config.h"
 #include "api/engine.h"
 #include "api/network_definition.h"
@@ -157,8 +158,8 @@ class EngineBuilder final : public Reporting<nv::IBuilder> {
             .log = reporter().log()};
   }
 
-  static Model model_of(const nv::INetworkDefinition& definition, const Choices& choices,
-                        std::shared_ptr<Device> device) {
+  /// Without `build` it only lowers: it neither calibrates nor times plugins.
+  static Model model_of(const nv::INetworkDefinition& definition, const Choices& choices, const BuildOptions* build) {
     refuse_what_is_absent(choices);
     const Network& network = checked_network(definition);
     Model model{.settings = settings_of(choices, network)};
@@ -169,10 +170,13 @@ class EngineBuilder final : public Reporting<nv::IBuilder> {
                          .max_implicit_batch = max_implicit_batch(definition),
                          .narrow_float = model.settings.narrow_float,
                          .int8 = model.settings.quantized == DType::i8,
-                         .device = std::move(device)};
+                         .device = build ? build->device : nullptr};
     if (options.max_implicit_batch) {
       model.settings.max_batch_size = *options.max_implicit_batch;
       model.profiles = {implicit_batch_profile(network, *options.max_implicit_batch)};
+    }
+    if (build && choices.calibrator && model.settings.quantized) {
+      options.ranges = calibrated_ranges(network, options, model.settings, choices, *build);
     }
     model.graph = std::make_shared<Graph>(network.lower(options));
     return model;
@@ -181,9 +185,7 @@ class EngineBuilder final : public Reporting<nv::IBuilder> {
   EngineFile build(const nv::INetworkDefinition& definition, const Choices& choices) const {
     Monitor monitor(choices.monitor, reporter());
     const BuildOptions options = options_of(choices, monitor);
-    const Model model = model_of(definition, choices, options.device);
-    if (choices.calibrator && model.settings.quantized) unsupported("calibration is not supported");
-    return build_engine(model, options);
+    return build_engine(model_of(definition, choices, &options), options);
   }
 
   OfferedLogger offered_;

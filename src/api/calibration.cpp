@@ -93,14 +93,14 @@ TensorRanges calibrated_ranges(const Network& network, LowerOptions lowering, co
   const Model observed = lower({}, true);
   const auto [name, method] = algorithm_of(calibrator);
   // FP8's steps grow with the value, so it has nothing to gain from clipping.
-  const Calibration calibration =
-      calibrate(observed, [&] { return next_batch(calibrator, *observed.graph, *options.device); },
-                settings.quantized == DType::i8 ? method : CalibrationMethod{.entropy = false}, options);
-  const TensorRanges ranges =
-      settings.random_calibration
-          ? calibration.ranges
-          : ranges_within_budget(calibration, [&](const TensorRanges& kept) { return lower(kept, false); },
-                                 choices.max_error.value_or(kDefaultMaxError), options);
+  const Calibration calibration = calibrate(
+      observed, [&] { return next_batch(calibrator, *observed.graph, *options.device); },
+      settings.quantized == DType::i8 ? method : CalibrationMethod{.entropy = false}, options);
+  const TensorRanges ranges = settings.random_calibration
+                                  ? calibration.ranges
+                                  : ranges_within_budget(
+                                        calibration, [&](const TensorRanges& kept) { return lower(kept, false); },
+                                        choices.max_error.value_or(kDefaultMaxError), options);
 
   // Read back, so that a later build from the cache gives the same engine.
   const std::string cache = write_calibration_cache(ranges, name);

@@ -16,7 +16,8 @@
 namespace ingot {
 namespace {
 
-/// Of each tensor, for each item of a batch. Only these leave the device: whole tensors would take a hundred times longer.
+/// Of each tensor, for each item of a batch. Only these leave the device: whole tensors would take a hundred times
+/// longer.
 constexpr int64_t kSamplesPerItem = 16384;
 /// Every so many batches, one is held out, until there are enough items.
 constexpr int kHoldOutPeriod = 4;
@@ -49,7 +50,8 @@ Model summarized(const Model& model) {
     const Dim count = tensor.type().count();
     const Value wide = b.cast(tensor, DType::f32), zero = b.scalar(DType::f32, 0);
     const int64_t step = sampling_step(count.typical(), kSamplesPerItem * items);
-    b.output(fmt::format("#{}", graph.outputs().size()), b.slice(b.reshape(wide, {count}), 0, 0, ceil_div(count, step), step));
+    b.output(fmt::format("#{}", graph.outputs().size()),
+             b.slice(b.reshape(wide, {count}), 0, 0, ceil_div(count, step), step));
 
     const Value magnitude = b.map(Fn::abs, {wide});
     const Value counts = b.map(Fn::less, {magnitude, b.scalar(DType::f32, Histogram::kMasked)});
@@ -71,7 +73,8 @@ Model comparable(const Model& model) {
 
 class Budget {
  public:
-  Budget(const Calibration& calibration, const std::function<Model(const TensorRanges&)>& lower, const BuildOptions& options)
+  Budget(const Calibration& calibration, const std::function<Model(const TensorRanges&)>& lower,
+         const BuildOptions& options)
       : calibration_(calibration), lower_(lower), options_(options) {
     Context context(untuned_engine(fp32_twin(comparable(lower(calibration.ranges))), options));
     for (const Batch& batch : calibration.held_out) expected_.push_back(run(context, batch));
@@ -92,7 +95,8 @@ class Budget {
     for (size_t i = 0; i < expected_.size(); ++i) {
       const std::vector<Tensor> actual = run(context, calibration_.held_out[i]);
       double worst = 0;
-      for (const auto& [a, e] : std::views::zip(actual, expected_[i])) worst = std::max(worst, deviation(a, e).relative);
+      for (const auto& [a, e] : std::views::zip(actual, expected_[i]))
+        worst = std::max(worst, deviation(a, e).relative);
       sum += worst * worst;
     }
     return std::sqrt(sum / static_cast<double>(expected_.size()));
@@ -147,8 +151,9 @@ Calibration calibrate(const Model& observed, const std::function<std::optional<B
   return result;
 }
 
-TensorRanges ranges_within_budget(const Calibration& calibration, const std::function<Model(const TensorRanges&)>& lower,
-                                  double max_error, const BuildOptions& options) {
+TensorRanges ranges_within_budget(const Calibration& calibration,
+                                  const std::function<Model(const TensorRanges&)>& lower, double max_error,
+                                  const BuildOptions& options) {
   const Budget budget(calibration, lower, options);
   const double full_error = budget.error_without_noisiest(0);
   if (full_error <= max_error) {

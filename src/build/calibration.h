@@ -35,7 +35,8 @@ constexpr double kDefaultMaxError = 0.1;
 
 /// Drops the fewest of the noisiest ranges, and so leaves their layers in floating point, that it takes for the model
 /// to stay within `max_error` of FP32 on the held-out batches. Logs the outcome.
-TensorRanges ranges_within_budget(const Calibration& calibration, const std::function<Model(const TensorRanges&)>& lower,
-                                  double max_error, const BuildOptions& options);
+TensorRanges ranges_within_budget(const Calibration& calibration,
+                                  const std::function<Model(const TensorRanges&)>& lower, double max_error,
+                                  const BuildOptions& options);
 
 }  // namespace ingot

@@ -34,22 +34,24 @@ void narrow(Narrowings& symbols, const Symbol& symbol, const Narrowed& given) {
 
 void apply(Narrowings& symbols, const Input& input, std::string_view what, std::span<const Dim> dims,
            const std::map<std::string, Limits>& entries) {
+  const std::string declared = fmt::format("[{}]", fmt::join(dims, ", "));
   const auto entry = entries.find(input.name);
   if (entry == entries.end()) {
     if (constants(dims)) return;
-    throw Error(ErrorCode::kInvalidArgument, "no optimization profile gives its {}, which is dynamic: {}", what, dims)
+    throw Error(ErrorCode::kInvalidArgument, "no optimization profile gives its {}, which is dynamic: {}", what,
+                declared)
         .hint("add one to the builder's config, or pass --minShapes, --optShapes and --maxShapes");
   }
   const auto& [min, opt, max] = entry->second;
   const std::string given = fmt::format("min {}, opt {}, max {}", min, opt, max);
   require(min.size() == dims.size() && opt.size() == dims.size() && max.size() == dims.size(),
-          "the profile has {}, but its {} is {}", given, what, dims);
+          "the profile has {}, but its {} is {}", given, what, declared);
   for (size_t i = 0; i < dims.size(); ++i) {
     require(min[i] <= opt[i] && opt[i] <= max[i], "the profile has {}, which are not in that order", given);
     if (const Symbol* symbol = dims[i].symbol()) {
       narrow(symbols, *symbol, {{min[i], max[i]}, opt[i], input.name});
     } else {
-      require(dims[i] == min[i] && dims[i] == max[i], "the profile has {}, but its {} is {}", given, what, dims);
+      require(dims[i] == min[i] && dims[i] == max[i], "the profile has {}, but its {} is {}", given, what, declared);
     }
   }
 }

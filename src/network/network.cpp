@@ -31,7 +31,25 @@ void check_names(const Network& network, const LowerOptions& options) {
   std::ranges::for_each(network.outputs(), claim);
 }
 
+void output_varying_floats(Builder& b, const Lowering& lowering,
+                           std::span<const std::unique_ptr<NetworkTensor>> tensors) {
+  std::vector<bool> varies;
+  for (const Node* node : b.graph().nodes()) {
+    varies.push_back(node->op.is<Input>() ||
+                     std::ranges::any_of(node->inputs, [&](Value x) -> bool { return varies[x.node->id]; }));
+  }
+  for (const auto& tensor : tensors) {
+    const Value value = lowering.find(*tensor);
+    if (value && is_float(value.dtype()) && varies[value.node->id]) b.output(tensor->name, value);
+  }
+}
+
 }  // namespace
+
+std::optional<double> magnitude_of(const NetworkTensor& tensor, const LowerOptions* build) {
+  if (tensor.magnitude || !build || !build->ranges.contains(tensor.name)) return tensor.magnitude;
+  return build->ranges.at(tensor.name);
+}
 
 /// A graph that only serves to answer questions about types.
 struct Network::Preview {
@@ -144,7 +162,11 @@ Graph Network::lower(const LowerOptions& options) const {
   const std::vector<const NetworkTensor*> outputs(outputs_.begin(), outputs_.end());
   lowering.lower_assertions();
   const std::vector<Value> values = lowering.values_of(outputs);
-  for (auto [tensor, value] : std::views::zip(outputs, values)) boundary.add_output(*tensor, value);
+  if (options.observe) {
+    output_varying_floats(b, lowering, tensors_);
+  } else {
+    for (auto [tensor, value] : std::views::zip(outputs, values)) boundary.add_output(*tensor, value);
+  }
   return remove_dead_nodes(graph);
 }
 

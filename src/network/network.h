@@ -58,8 +58,13 @@ struct LowerOptions {
   std::optional<int64_t> max_implicit_batch;
   std::optional<DType> narrow_float;
   bool int8 = false;
-  std::shared_ptr<Device> device;  ///< To time plugins' tactics on, if any.
+  std::shared_ptr<Device> device;        ///< To time plugins' tactics on, if any.
+  std::map<std::string, double> ranges;  ///< From calibration, by tensor name. A tensor's own magnitude comes first.
+  bool observe = false;  ///< For calibration: the outputs are all the float tensors that vary, in place of the marked.
 };
+
+/// The user's range for a tensor, or else calibration's. `build` may be null.
+std::optional<double> magnitude_of(const NetworkTensor& tensor, const LowerOptions* build);
 
 /// What a layer is lowered with.
 struct LayerContext {

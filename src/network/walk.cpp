@@ -22,9 +22,10 @@ std::optional<DType> Lowering::allowed_pin(std::optional<DType> pin) const {
 }
 
 void Lowering::bind(const NetworkTensor& tensor, Lowered lowered) {
-  if (lowered.value && is_float(lowered.value.dtype()) && (tensor.storage || tensor.magnitude)) {
+  const std::optional<double> magnitude = magnitude_of(tensor, build_);
+  if (lowered.value && is_float(lowered.value.dtype()) && (tensor.storage || magnitude)) {
     Notes& notes = b_.notes_of(lowered.value);
-    if (tensor.magnitude) notes.magnitude = tensor.magnitude;
+    if (magnitude) notes.magnitude = magnitude;
     if (allowed_pin(tensor.storage)) notes.storage = tensor.storage;
   }
   lowered_[&tensor] = std::move(lowered);

@@ -29,6 +29,11 @@ class Lowering {
   /// One message for each layer at fault among those that the targets need, which must have been reached.
   std::vector<std::string> problems(std::span<const NetworkTensor* const> targets) const;
 
+  /// Empty unless it has been lowered to a tensor.
+  Value find(const NetworkTensor& tensor) const {
+    const auto found = lowered_.find(&tensor);
+    return found == lowered_.end() ? Value() : found->second.value;
+  }
   bool has_visited(const Layer& layer) const { return visited_.contains(&layer); }
   /// Runs `make` once for each key: for the several layers that draw on one loop or conditional.
   const std::vector<Value>& once(const void* key, const std::function<std::vector<Value>()>& make);

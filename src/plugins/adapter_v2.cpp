@@ -109,8 +109,8 @@ class StaticAdapter : public Adapter {
     for (const Shape& shape : inputs) {
       const std::optional<Ints> item = shape.empty() ? std::nullopt : constants(std::span(shape).subspan(1));
       if (!item) {
-        throw Error(ErrorCode::kUnsupported, "it takes a batch of items of fixed size, but input {} has shape {}",
-                    items.size(), shape)
+        throw Error(ErrorCode::kUnsupported, "it takes a batch of items of fixed size, but input {} has shape [{}]",
+                    items.size(), fmt::join(shape, ", "))
             .hint("fix the other dimensions in the profile, or derive from IPluginV2DynamicExt or IPluginV3");
       }
       items.push_back(to_dims(*item));

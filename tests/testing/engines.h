@@ -2,6 +2,8 @@
 
 // For tests of engines, contexts and plugins.
 
+#include <cstdlib>
+#include <filesystem>
 #include <functional>
 #include <string>
 #include <vector>
@@ -36,5 +38,21 @@ inline Log log_into(std::string& text) {
     if (severity != Severity::kVerbose) text += message + '\n';
   });
 }
+
+/// An empty folder, which is also Ingot's cache folder for as long as it lives.
+struct TemporaryCacheFolder {
+  TemporaryCacheFolder() {
+    std::string name = std::filesystem::temp_directory_path() / "ingot 测试 XXXXXX";
+    invariant(mkdtemp(name.data()), "cannot make a temporary folder");
+    setenv("INGOT_CACHE_DIR", name.c_str(), 1);
+    path = name;
+  }
+  TemporaryCacheFolder(const TemporaryCacheFolder&) = delete;
+  ~TemporaryCacheFolder() {
+    unsetenv("INGOT_CACHE_DIR");
+    std::filesystem::remove_all(path);
+  }
+  std::filesystem::path path;
+};
 
 }  // namespace ingot
