@@ -5,7 +5,9 @@ namespace ingot {
 
 PluginOptions plugin_options(const LayerContext& context, const Layer& layer) {
   PluginOptions options{.for_build = context.build != nullptr, .implicit_batch = context.implicit_batch.has_value()};
-  for (const NetworkTensor* output : layer.outputs) options.output_magnitudes.push_back(output->magnitude);
+  for (const NetworkTensor* output : layer.outputs) {
+    options.output_magnitudes.push_back(magnitude_of(*output, context.build));
+  }
   if (!context.build) return options;
 
   options.device = context.build->device;
