@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "backends/devices.h"
+#include "backends/reference/host_device.h"
 #include "build/specialize.h"
 #include "passes/pipeline.h"
 #include "runtime/device_choice.h"
@@ -20,15 +21,17 @@ std::shared_ptr<const Backend> backend_for(const std::string& target, std::share
   return {device, &device->backend()};
 }
 
-/// Narrow floats save a GPU time. On the CPU they would only cost time and accuracy, so it computes in f32.
+/// Narrow types save a GPU time. The CPU computes in f32, unless it has instructions for them.
 PassOptions pass_options(const Settings& settings, const std::string& target, const Log& log) {
   const bool narrows = is_gpu(target) || settings.imitate_gpu;
-  PassOptions options{.native_f16 = narrows, .native_bf16 = narrows && target != "sm_75", .log = log};
+  const auto cpu_multiplies = [&](DType dtype) { return target == "cpu" && host_multiplies(dtype); };
+  PassOptions options{
+      .native_f16 = narrows, .native_bf16 = (narrows && target != "sm_75") || cpu_multiplies(DType::bf16), .log = log};
   if (settings.narrow_float == DType::f16 ? options.native_f16 : options.native_bf16) {
     options.narrow_float = settings.narrow_float;
   }
   options.quantized = settings.quantized;
-  if (is_gpu(target)) options.byte_products = {DType::i8, DType::u8};
+  if (is_gpu(target) || cpu_multiplies(DType::i8)) options.byte_products = {DType::i8, DType::u8};
   return options;
 }
 

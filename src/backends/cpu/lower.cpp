@@ -1,6 +1,7 @@
 #include "backends/cpu/lower.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "backends/cpu/kernel.h"
 #include "backends/cpu/onednn.h"
@@ -75,23 +76,32 @@ Value convolve(Builder& b, Conv conv, Value x, Value w, const Shape& result) {
   return convolve(b, conv, interleave(b, parts, axis, size), w, result);
 }
 
-/// Whether f32 gives what a product of bytes should: its sums stay below 2^24, or they are only wanted as f32.
-bool is_exact_enough_in_f32(const Node& node, const Uses& uses) {
-  constexpr int64_t kExactDepth = (1 << 24) / (255 * 255);
-  const Shape& w = node.inputs[1].shape();
-  const Dim depth = node.op.is<Conv>() ? product(std::span(w).subspan(1)) : w[w.size() - 2];
+/// Adds the nodes, in regions too, whose one result is read only by casts to f32.
+void find_widened(const Graph& graph, std::unordered_set<const Node*>& found) {
+  const Uses uses(graph);
   const auto widens = [](const Node* reader) {
     return reader->op.is<Cast>() && reader->results[0].dtype == DType::f32;
   };
-  return provably_less_equal(depth, kExactDepth) ||
-         (!uses.is_output(node.result()) && std::ranges::all_of(uses.readers(node.result()), widens));
+  for (const Node* node : graph.nodes()) {
+    for (const Region& region : node->op.regions()) find_widened(*region, found);
+    if (node->results.size() != 1 || uses.is_output(node->result())) continue;
+    if (std::ranges::all_of(uses.readers(node->result()), widens)) found.insert(node);
+  }
+}
+
+/// Whether the sums of a product of bytes stay below 2^24.
+bool is_exact_in_f32(const Node& node) {
+  constexpr int64_t kExactDepth = (1 << 24) / (255 * 255);
+  const Shape& w = node.inputs[1].shape();
+  return provably_less_equal(node.op.is<Conv>() ? product(std::span(w).subspan(1)) : w[w.size() - 2], kExactDepth);
 }
 
 Value lower_product(Builder& b, const Node& node, std::vector<Value> inputs, bool in_f32) {
   for (Value& input : inputs) input = in_f32 ? cast_early(b, input, DType::f32) : input;
   const auto* conv = node.op.as<Conv>();
   const Value result = conv ? convolve(b, *conv, inputs[0], inputs[1], node.results[0].shape) : b.add(node.op, inputs);
-  return b.cast(result, node.results[0].dtype);
+  const DType dtype = node.results[0].dtype;
+  return b.cast(in_f32 && is_integer(dtype) ? b.map(Fn::round, {result}) : result, dtype);
 }
 
 /// One Reduce for each run of adjacent axes, the last run first.
@@ -128,13 +138,17 @@ Graph lower_nodes(const Graph& graph, const auto& lower_node) {
 }  // namespace
 
 Graph lower(const Graph& graph) {
-  const Uses uses(graph);
+  std::unordered_set<const Node*> widened;
+  find_widened(graph, widened);
   const Graph simpler = lower_nodes(graph, [&](Builder& b, const Node& node, std::span<const Value> inputs) -> Value {
     const DType dtype = inputs.empty() ? DType::boolean : inputs[0].dtype();
+    const bool is_byte = is_integer(dtype) && size_of(dtype) == 1;
+    if (const auto* pool = node.op.as<Pool>();
+        pool && (is_narrow_float(dtype) || (is_byte && pool->pooling == Pooling::max))) {
+      return b.cast(b.add(*pool, {b.cast(inputs[0], DType::f32)}), dtype);
+    }
     if (node.op.is<Conv, MatMul>() || (node.op.is<Attention>() && dtype != DType::f64)) {
-      const bool is_outermost = node.id < std::ssize(graph.nodes()) && graph.nodes()[node.id] == &node;
-      const bool is_byte = is_integer(dtype) && size_of(dtype) == 1;
-      const bool may_widen = is_narrow_float(dtype) || (is_byte && is_outermost && is_exact_enough_in_f32(node, uses));
+      const bool may_widen = is_narrow_float(dtype) || (is_byte && (widened.contains(&node) || is_exact_in_f32(node)));
       const bool is_native = may_widen && !node.op.is<Attention>() && is_constant(inputs[1]) && onednn_multiplies(node);
       return lower_product(b, node, {inputs.begin(), inputs.end()}, may_widen && !is_native);
     }

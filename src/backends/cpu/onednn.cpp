@@ -5,6 +5,7 @@
 #include <oneapi/dnnl/dnnl.hpp>
 #include <oneapi/dnnl/dnnl_threadpool.hpp>
 
+#include <cmath>
 #include <map>
 #include <mutex>
 
@@ -79,6 +80,7 @@ std::optional<PostOp> as_activation(Fn fn) {
     case Fn::silu: return PostOp{algorithm::eltwise_swish, 1};
     case Fn::gelu: return PostOp{algorithm::eltwise_gelu_erf};
     case Fn::gelu_tanh: return PostOp{algorithm::eltwise_gelu_tanh};
+    case Fn::round: return PostOp{algorithm::eltwise_round};
     default: return std::nullopt;
   }
 }
@@ -87,9 +89,13 @@ std::optional<PostOp> as_activation(Fn fn) {
 std::optional<PostOp> as_post_op(const Problem& problem, const Node& node, Value sums) {
   const Map* map = node.op.as<Map>();
   if (!map || sums.dtype() != DType::f32) return std::nullopt;
+  if (map->fn == Fn::div && node.inputs[0] == sums) {
+    const auto reciprocal = static_cast<float>(1 / known_scalar(node.inputs[1]).value_or(0));
+    return std::isnormal(reciprocal) ? std::optional(PostOp{algorithm::eltwise_linear, reciprocal}) : std::nullopt;
+  }
   if (map->fn != Fn::add && map->fn != Fn::mul) return as_activation(map->fn);
   const bool adds = map->fn == Fn::add;
-  Value other = node.inputs[node.inputs[0] == sums];
+  Value other = node.inputs[node.inputs[0] == sums ? 1 : 0];
   if (const auto scalar = known_scalar(other)) {
     const auto number = static_cast<float>(*scalar);
     return PostOp{algorithm::eltwise_linear, adds ? 1 : number, adds ? number : 0};
@@ -113,17 +119,32 @@ struct Fused {
   Value result;
 };
 
+bool is_whole(Value x) {
+  const Map* map = x.producer<Map>();
+  if (map && map->fn == Fn::add) return is_whole(x.operand(0)) && is_whole(x.operand(1));
+  const std::optional<double> scalar = known_scalar(x);
+  return map ? map->fn == Fn::round : scalar && std::floor(*scalar) == *scalar;
+}
+
+/// Whether oneDNN can write the cast's result itself. To bytes it rounds, where Cast truncates.
+bool is_free_cast(const Node& core, const Node& node) {
+  if (!node.op.is<Cast>()) return false;
+  const DType operands = core.inputs[1].dtype(), from = node.inputs[0].dtype(), to = node.results[0].dtype;
+  if (from == DType::i32) return to == DType::f32;
+  if (from != DType::f32) return false;
+  return operands == DType::i8 ? (to == DType::i8 || to == DType::u8) && is_whole(node.inputs[0]) : to == operands;
+}
+
 Fused fuse(const Problem& problem) {
   const Uses uses(*problem.group);
   Fused fused{{}, problem.core()->result()};
-  for (const Node* next; (next = uses.only_reader(fused.result)); fused.result = next->result()) {
-    const DType from = fused.result.dtype(), to = next->results[0].dtype;
-    if (next->op.is<Cast>() && from == DType::i32 && to == DType::f32) continue;
-    if (next->op.is<Cast>() && to == DType::bf16 && problem.core()->inputs[0].dtype() == to && from == DType::f32)
-      continue;
-    const std::optional<PostOp> post_op = as_post_op(problem, *next, fused.result);
-    if (!post_op) break;
-    fused.post_ops.push_back(*post_op);
+  while (const Node* next = uses.only_reader(fused.result)) {
+    if (const std::optional<PostOp> post_op = as_post_op(problem, *next, fused.result)) {
+      fused.post_ops.push_back(*post_op);
+    } else if (!is_free_cast(*problem.core(), *next)) {
+      break;
+    }
+    fused.result = next->result();
   }
   return fused;
 }

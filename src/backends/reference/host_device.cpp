@@ -80,6 +80,14 @@ void HostDevice::copy(void* to, const void* from, size_t bytes, Stream /*stream*
 
 std::unique_ptr<Executor> HostDevice::make_executor() { return std::make_unique<SequentialExecutor>(); }
 
+bool host_multiplies([[maybe_unused]] DType dtype) {
+#ifdef __x86_64__
+  if (dtype == DType::bf16) return __builtin_cpu_supports("avx512bf16");
+  if (dtype == DType::i8) return __builtin_cpu_supports("avx512vnni") || __builtin_cpu_supports("avxvnni");
+#endif
+  return false;
+}
+
 void report_fault(const Invocation& call, Fault fault) {
   uint32_t none = 0;
   if (call.status) std::atomic_ref(*call.status).compare_exchange_strong(none, status_code(call.step, fault));

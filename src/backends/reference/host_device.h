@@ -20,6 +20,9 @@ class HostDevice : public Device {
   std::unique_ptr<Executor> make_executor() override;
 };
 
+/// Whether this processor has dot-product instructions for bf16 or i8, so that such products are faster than f32's.
+bool host_multiplies(DType dtype);
+
 /// Writes a fault to the call's status word, unless an earlier one is there. Any thread may call it.
 void report_fault(const Invocation& call, Fault fault);
 

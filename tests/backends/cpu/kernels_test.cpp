@@ -106,6 +106,44 @@ TEST(Cpu, BytesThatWouldSaturateWithoutVnniAreExact) {
   }
 }
 
+// These two reach oneDNN on a processor that has the instructions, and are computed in f32 on any other.
+
+TEST(Cpu, Bf16ProductsWithPostOperations) {
+  expect_matches_reference(cpu_device(3), R"(graph(%x: bf16[n, 5, 6, 32], %skip: bf16[n, 5, 6, 48]) {
+    %w = bf16[48, 3, 3, 32]
+    %b = f32[1, 1, 1, 48]
+    %bias = broadcast(%b) {shape = [n, 5, 6, 48]}
+    %wide = cast(%skip) {to = f32}
+    %c = conv(%x, %w) {pad_before = [1, 1], pad_after = [1, 1]}
+    %biased = add(%c, %bias)
+    %sum = add(%biased, %wide)
+    %r = relu(%sum)
+    %y = cast(%r) {to = bf16}
+    %v = bf16[32, 40]
+    %p = matmul(%x, %v)
+    %z = gelu(%p)
+    return %y, %z })");
+}
+
+TEST(Cpu, ByteProductsWithRequantization) {
+  for (const auto* dtype : {"i8", "u8"}) {  // Powers of two keep every step exact.
+    expect_matches_reference(cpu_device(3), fmt::format(R"(graph(%x: {0}[n, 5, 6, 16]) {{
+      %w = i8[24, 3, 3, 16]
+      %s = f32[1, 1, 1, 24](0.0009765625)
+      %scale = broadcast(%s) {{shape = [n, 3, 4, 24]}}
+      %c = conv(%x, %w)
+      %f = cast(%c) {{to = f32}}
+      %scaled = mul(%f, %scale)
+      %r = relu(%scaled)
+      %steps = div(%r, 0.5)
+      %whole = round(%steps)
+      %shifted = add(%whole, 3)
+      %y = cast(%shifted) {{to = {0}}}
+      return %y }})",
+                                                        dtype));
+  }
+}
+
 TEST(Cpu, ResultsDoNotDependOnTheNumberOfThreads) {
   const Graph graph = parse_graph(R"(graph(%x: f32[1, 30, 30, 32]) {
     %w = f32[32, 3, 3, 32]

@@ -69,22 +69,31 @@ HWY_INLINE V at_least(V x, float low) { return hn::IfThenElse(hn::Lt(x, all(low)
 HWY_INLINE V at_most(V x, float high) { return hn::IfThenElse(hn::Gt(x, all(high)), all(high), x); }
 HWY_INLINE V relu(V x) { return hn::IfThenZeroElse(hn::Le(x, all(0)), x); }
 
-/// Results under 3e-38 are zero: subnormals would slow down whatever reads them.
-HWY_INLINE V exp(V x) {
-  constexpr float kLowest = -86.5F, kHighest = 89;
+/// The range in which exp's results are normal floats, and a little above, where they are infinite.
+constexpr float kLeastExponent = -86.5F, kMostExponent = 89;
+
+HWY_INLINE V exp_in_range(V x) {
   constexpr float kRounder = 0x1.8p23F + 126;  // Leaves n + 126 in the last bits of the sum.
-  const V bounded = at_most(at_least(x, kLowest), kHighest);
-  const V shifted = hn::MulAdd(bounded, all(1.44269504F), all(kRounder)), n = sub(shifted, all(kRounder));
-  const V rest = hn::MulAdd(n, all(2.12194440e-4F), hn::MulAdd(n, all(-0.693359375F), bounded));
+  const V shifted = hn::MulAdd(x, all(1.44269504F), all(kRounder)), n = sub(shifted, all(kRounder));
+  const V rest = hn::MulAdd(n, all(2.12194440e-4F), hn::MulAdd(n, all(-0.693359375F), x));
   // 2^128 is no float, so the power is halved and Taylor's series doubled.
   const V half_power = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Floats>(), shifted)));
-  const V series = polynomial(rest, 2.0F, 2.0F, 1.0F, 1.0F / 3, 1.0F / 12, 1.0F / 60, 1.0F / 360);
-  return hn::IfThenZeroElse(hn::Lt(x, all(kLowest)), mul(series, half_power));
+  return mul(polynomial(rest, 2.0F, 2.0F, 1.0F, 1.0F / 3, 1.0F / 12, 1.0F / 60, 1.0F / 360), half_power);
 }
 
-/// x * sigmoid(gate), for a gate that falls with x.
-HWY_INLINE V gated(V x, V gate) { return div(at_least(x, -1e30F), add(all(1), exp(neg(gate)))); }
-HWY_INLINE V sigmoid(V x) { return gated(all(1), x); }
+/// Results under 3e-38 are zero: subnormals would slow down whatever reads them.
+HWY_INLINE V exp(V x) {
+  return hn::IfThenZeroElse(hn::Lt(x, all(kLeastExponent)),
+                            exp_in_range(at_most(at_least(x, kLeastExponent), kMostExponent)));
+}
+
+HWY_INLINE V sigmoid(V x) { return div(all(1), add(all(1), exp(neg(x)))); }
+
+/// x * sigmoid(gate), for a gate that falls with x. A NaN comes through x, so the gate's bounds need not keep it.
+HWY_INLINE V gated(V x, V gate) {
+  const V power = exp_in_range(hn::Clamp(neg(gate), all(kLeastExponent), all(kMostExponent)));
+  return div(at_least(x, -1e30F), add(all(1), power));
+}
 HWY_INLINE V silu(V x) { return gated(x, x); }
 HWY_INLINE V gelu_tanh(V x) {
   constexpr auto kLinear = static_cast<float>(scalar::detail::kGeluLinear),
@@ -95,26 +104,28 @@ HWY_INLINE V gelu_tanh(V x) {
 /// Near zero the subtraction cancels, and Taylor's series takes over. The same goes for erf.
 HWY_INLINE V tanh(V x) {
   const V square = mul(x, x), series = mul(x, polynomial(square, 1.0F, -1.0F / 3, 2.0F / 15, -17.0F / 315));
-  return hn::IfThenElse(hn::Lt(square, all(0.0625F)), series, sub(all(1), gated(all(2), mul(x, all(-2)))));
+  return hn::IfThenElse(hn::Lt(square, all(0.0625F)), series, hn::NegMulAdd(all(2), sigmoid(mul(x, all(-2))), all(1)));
 }
 
-/// For x >= 0, by formula 7.1.26 of Abramowitz and Stegun.
+constexpr float kErfcVanishes = 6;
+
+/// For x from 0 to kErfcVanishes, by formula 7.1.26 of Abramowitz and Stegun.
 HWY_INLINE V erfc(V x) {
   const V t = div(all(1), polynomial(x, 1.0F, 0.3275911F));
   const V series = polynomial(t, 0.254829592F, -0.284496736F, 1.421413741F, -1.453152027F, 1.061405429F);
-  return mul(mul(t, series), exp(neg(mul(x, x))));
+  return mul(mul(t, series), exp_in_range(neg(mul(x, x))));
 }
 
 HWY_INLINE V erf(V x) {
   const V square = mul(x, x), series = polynomial(square, 1.0F, -1.0F / 3, 1.0F / 10, -1.0F / 42, 1.0F / 216);
   return hn::IfThenElse(hn::Lt(square, all(0.25F)), mul(mul(x, all(1.128379167F)), series),
-                        hn::CopySign(sub(all(1), erfc(abs(x))), x));
+                        hn::CopySign(sub(all(1), erfc(at_most(abs(x), kErfcVanishes))), x));
 }
 
 HWY_INLINE V gelu(V x) {
-  const V size = at_most(abs(x), 16);
-  return hn::NegMulAdd(mul(size, all(0.5F)), erfc(mul(size, all(static_cast<float>(scalar::detail::kSqrtHalf)))),
-                       relu(x));
+  constexpr auto kSqrtHalf = static_cast<float>(scalar::detail::kSqrtHalf);
+  const V z = mul(abs(x), all(kSqrtHalf)), bounded = hn::IfThenElseZero(hn::Lt(z, all(kErfcVanishes)), z);
+  return hn::NegMulAdd(mul(bounded, all(kSqrtHalf)), erfc(bounded), relu(x));
 }
 
 /// Calls `f.template operator()<fn>(identity)` with the vector function that combines, and its identity.
