@@ -34,6 +34,10 @@ Graph fold_affine(const Graph& graph);
 /// Makes one product of those that read the same input in the same way, as for queries, keys and values.
 Graph merge_siblings(const Graph& graph);
 
+/// Computes only the part of a value that a slice takes, where nothing reads the rest: a classifier's last layer
+/// needs one token.
+Graph shrink_to_slices(const Graph& graph);
+
 /// Gives narrow operands to products, and notes which results may be stored narrow, wherever that is safe.
 Graph narrow_floats(const Graph& graph, const PassOptions& options);
 

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "passes/arrangement.h"
+#include "passes/gathers.h"
 #include "passes/match.h"
 #include "passes/passes.h"
 #include "passes/simplify.h"
@@ -87,6 +88,38 @@ Value distinct_heads(Builder& b, Value x) {
   return b.squeeze(repeated.operand(0), 2);
 }
 
+bool is_causal_table(const Tensor& bias) {
+  const int64_t queries = bias.shape[2];
+  const int64_t keys = bias.shape[3];
+  const auto values = bias.values<float>();
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    const bool visible = i % keys <= i / keys % queries + keys - queries;
+    if (visible ? values[i] != 0 : !(values[i] <= kAbsorbing)) return false;
+  }
+  return true;
+}
+
+/// Whether `bias` hides exactly the keys that `causal` does. Each query then sees a key, so that it does not matter
+/// whether the others are hidden by an infinity or by a large number.
+bool is_causal(Value bias) {
+  const Value small = unbroadcast(bias);
+  const Dim queries = bias.shape()[2];
+  const Dim keys = bias.shape()[3];
+  if (!provably_less_equal(queries, keys) || small.shape()[2] != queries || small.shape()[3] != keys) return false;
+  if (is_constant(small)) return is_causal_table(constant_tensor(small));
+  if (!is_map(small, Fn::select)) return false;
+
+  // key <= query shows, and query < key hides.
+  const Value test = small.operand(0);
+  const bool shows = is_map(test, Fn::less_equal);
+  if ((!shows && !is_map(test, Fn::less)) || known_scalar(small.operand(shows ? 1 : 2)) != 0) return false;
+  if (!(known_scalar(small.operand(shows ? 2 : 1)).value_or(0) <= kAbsorbing)) return false;
+  const auto key = as_progression(test.operand(shows ? 0 : 1));
+  const auto query = as_progression(test.operand(shows ? 1 : 0));
+  return key && query && key->axis == 3 && query->axis == 2 && key->step == 1 && query->step == 1 &&
+         query->start - key->start == keys - queries;
+}
+
 Value recover(Builder& b, const Node& node, std::span<const Value> inputs) {
   if (!node.op.is<MatMul>() || inputs[1].rank() < 3 || node.results[0].dtype != DType::f32) return {};
   const Value weights = regrouped(unguarded(regrouped(inputs[0])));
@@ -116,7 +149,9 @@ Value recover(Builder& b, const Node& node, std::span<const Value> inputs) {
       operands.back() = add_simplified(b, Map{Fn::add}, {operands.back(), bias});
     }
   }
-  return b.reshape(b.transpose(b.add(Attention{scores->scale}, operands), swap), node.results[0].shape);
+  const bool causal = operands.size() == 4 && is_causal(operands.back());
+  if (causal) operands.pop_back();
+  return b.reshape(b.transpose(b.add(Attention{scores->scale, causal}, operands), swap), node.results[0].shape);
 }
 
 }  // namespace

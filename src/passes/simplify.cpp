@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "passes/gathers.h"
 #include "passes/match.h"
 #include "support/error.h"
 
@@ -21,21 +22,6 @@ Value spell_out(Builder& b, Value value) {
     if (error.code() != ErrorCode::kExecution) throw;
     return {};
   }
-}
-
-/// The elementwise node at the least shape that its operands vary over.
-Value hoist_over_broadcast(Builder& b, const Op& op, const std::vector<Value>& inputs) {
-  const Shape& shape = inputs[0].shape();
-  Shape least(shape.size(), 1);
-  for (const Value input : inputs) {
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-      if (unbroadcast(input).shape()[axis] != 1) least[axis] = shape[axis];
-    }
-  }
-  if (least == shape) return {};
-  std::vector<Value> small;
-  for (const Value input : inputs) small.push_back(b.broadcast(unbroadcast(input), least));
-  return b.broadcast(add_simplified(b, op, small), shape);
 }
 
 /// reshape(broadcast(x)) as broadcast(reshape(x)), if each group of axes that the reshape regroups is all broadcast or
@@ -128,23 +114,26 @@ Value simplify_cast(Builder& b, DType to, Value x) {
   return exact ? b.cast(x.operand(0), to) : Value();
 }
 
-/// Constant indices in even steps are a slice.
-Value gather_as_slice(Builder& b, const Gather& op, const std::vector<Value>& inputs) {
-  const auto* indices = inputs[1].producer<Constant>();
-  if (inputs.size() != 2 || op.batch_rank != 0 || !indices || indices->value.count() == 0) return {};
-  const std::vector<int64_t> at = indices->value.to_integers();
-  const int64_t step = at.size() > 1 ? at[1] - at[0] : 1, count = std::ssize(at);
-  const Dim& extent = inputs[0].shape()[op.axis];
-  const bool even =
-      std::ranges::adjacent_find(at, [&](int64_t i, int64_t next) { return next - i != step; }) == at.end();
-  const bool from_end = at.back() < 0 && op.bounds == Bounds::checked;
-  const Dim start = from_end ? extent + at.front() : Dim(at.front());
-  if (!even || step <= 0 || !provably_less_equal(0, start) ||
-      !provably_less_equal(start + (count - 1) * step + 1, extent))
-    return {};
-  Shape shape = inputs[0].shape();
-  shape.insert(shape.erase(shape.begin() + op.axis), inputs[1].shape().begin(), inputs[1].shape().end());
-  return b.reshape(b.slice(inputs[0], static_cast<int>(op.axis), start, count, step), shape);
+/// An Iota is a broadcast of a line.
+Value simplify_iota(Builder& b, const Iota& op) {
+  Type line{op.type.dtype, Shape(op.type.rank(), 1)};
+  line.shape[op.axis] = op.type.shape[op.axis];
+  return b.broadcast(b.iota(line, static_cast<int>(op.axis)), op.type.shape);
+}
+
+/// A slice within one part of a concatenation is a slice of that part.
+Value slice_of_part(Builder& b, const Slice& op, Value x) {
+  const Concat* concat = x.producer<Concat>();
+  if (!concat || op.step[concat->axis] != 1) return {};
+  Slice inner = op;
+  Dim& start = inner.start[concat->axis];
+  for (const Value part : x.node->inputs) {
+    const Dim& extent = part.shape()[concat->axis];
+    if (!provably_less_equal(0, start)) break;
+    if (provably_less_equal(start + op.size[concat->axis], extent)) return add_simplified(b, inner, {part});
+    start = start - extent;
+  }
+  return {};
 }
 
 /// Drops empty parts, and rejoins neighbouring slices of one value.
@@ -185,19 +174,35 @@ Value absorb_padding(Builder& b, Conv conv, const std::vector<Value>& inputs) {
 
 Value simplified(Builder& b, const Op& op, const std::vector<Value>& inputs) {
   if (op.is<Map, Cast, Bitcast>()) {
-    if (const Value hoisted = hoist_over_broadcast(b, op, inputs)) return hoisted;
+    const std::vector<Value> small = without_common_broadcast(b, inputs);
+    if (!small.empty()) return b.broadcast(add_simplified(b, op, small), inputs[0].shape());
   } else if (op.is<Reshape, Transpose, Slice>() && inputs[0].producer<Broadcast>()) {
     return view_under_broadcast(b, op, inputs[0]);
   }
   if (const auto* map = op.as<Map>()) return simplify_map(b, map->fn, inputs);
   if (const auto* cast = op.as<Cast>()) return simplify_cast(b, cast->to, inputs[0]);
-  if (const auto* gather = op.as<Gather>()) return gather_as_slice(b, *gather, inputs);
+  if (const auto* gather = op.as<Gather>()) return simplify_gather(b, *gather, inputs);
+  if (const auto* slice = op.as<Slice>()) return slice_of_part(b, *slice, inputs[0]);
   if (const auto* concat = op.as<Concat>()) return simplify_concat(b, concat->axis, inputs);
   if (const auto* conv = op.as<Conv>()) return absorb_padding(b, *conv, inputs);
   return {};
 }
 
 }  // namespace
+
+std::vector<Value> without_common_broadcast(Builder& b, std::span<const Value> values) {
+  const Shape& shape = values[0].shape();
+  Shape least(shape.size(), 1);
+  for (const Value value : values) {
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (unbroadcast(value).shape()[axis] != 1) least[axis] = shape[axis];
+    }
+  }
+  if (least == shape) return {};
+  std::vector<Value> small;
+  for (const Value value : values) small.push_back(b.broadcast(unbroadcast(value), least));
+  return small;
+}
 
 Value add_simplified(Builder& b, const Op& op, std::vector<Value> inputs) {
   const Value simpler = simplified(b, op, inputs);
@@ -208,6 +213,7 @@ Value add_simplified(Builder& b, const Op& op, std::vector<Value> inputs) {
 
 Graph simplify(const Graph& graph) {
   return apply_rule(graph, [](Builder& b, const Node& node, std::span<const Value> inputs) {
+    if (const auto* iota = node.op.as<Iota>()) return simplify_iota(b, *iota);
     return inputs.empty() || node.op.is<If, Loop, Plugin>() ? Value() : add_simplified(b, node.op, to_vector(inputs));
   });
 }

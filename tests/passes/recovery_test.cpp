@@ -116,6 +116,23 @@ TEST(Attention, KeepsAPaddingMaskSmall) {
   }
 }
 
+TEST(Attention, IsCausalOnlyWhereThatIsTheSame) {
+  const auto is_causal = [](std::string_view test) {
+    const Graph graph = attention(fmt::format(R"(
+      %query = iota() {{type = i64[n, 2, 3, 3], axis = 2}}
+      %key = iota() {{type = i64[n, 2, 3, 3], axis = 3}}
+      %earlier = less_equal(%key, %query)
+      %visible = {}
+      %masked = select(%visible, %scores, -3e38))",
+                                              test));
+    return find_node(graph, "attention").op.as<Attention>()->causal;
+  };
+  EXPECT_TRUE(is_causal("less_equal(%key, %query)"));
+  EXPECT_FALSE(is_causal("less_equal(%query, %key)"));
+  // A query that sees no key takes the mean of all values, the later ones too.
+  EXPECT_FALSE(is_causal("bit_and(%earlier, %keeps)"));
+}
+
 TEST(Attention, AMaskThatScoresShowThroughIsNotABias) {
   EXPECT_EQ(work_of(attention("%masked = select(%keeps, %scores, -2)")).find("attention"), std::string::npos);
 }

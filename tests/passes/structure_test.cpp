@@ -71,6 +71,20 @@ TEST(Simplify, TurnsRegularGathersIntoSlices) {
             "gather");
 }
 
+TEST(Simplify, AGatherOfEveryPositionIsItsOperand) {
+  EXPECT_EQ(work_of(optimized(R"(
+    graph(%x: f32[n, 5]) {
+      %rows = iota() {type = i64[n, 2, 5, 1], axis = 0}
+      %columns = iota() {type = i64[n, 2, 5, 1], axis = 2}
+      %pairs = concat(%rows, %columns) {axis = 3}
+      %i = slice(%pairs) {size = [n, 2, 5, 1]}
+      %j = slice(%pairs) {start = [0, 0, 0, 1], size = [n, 2, 5, 1]}
+      %y = gather(%x, %i, %j) {axis = 0}
+      return %y
+    })")),
+            "");
+}
+
 TEST(Simplify, RejoinsSlicesInAConcatenation) {
   const Graph graph = optimized(R"(
     graph(%x: f32[n, 8]) {
@@ -123,6 +137,34 @@ TEST(Layouts, AResidualFollowsItsProductDirectly) {
       return %y
     })");
   EXPECT_EQ(outline(graph), "matmul add");
+}
+
+TEST(Layouts, APointwiseConvolutionGoesAheadOfAPixelShuffle) {
+  EXPECT_EQ(outline(optimized(R"(
+    graph(%x: f32[n, 3, 5, 2, 2, 4]) {
+      %w = f32[6, 1, 1, 4]
+      %a = transpose(%x) {perm = [0, 1, 3, 2, 4, 5]}
+      %b = reshape(%a) {shape = [n, 6, 10, 4]}
+      %c = conv(%b, %w)
+      %y = relu(%c)
+      return %y
+    })")),
+            "matmul relu reshape transpose reshape");
+}
+
+TEST(Shrinking, ComputesOnlyTheTokenThatIsRead) {
+  const Graph graph = optimized(R"(
+    graph(%x: f32[n, 5, 2, 4]) {
+      %w = f32[8, 8]
+      %a = attention(%x, %x, %x) {scale = 0.5}
+      %b = reshape(%a) {shape = [n, 5, 8]}
+      %c = normalize(%b) {axes = [2], epsilon = 1e-5}
+      %d = matmul(%c, %w)
+      %e = add(%d, %b)
+      %y = slice(%e) {start = [0, 1, 0], size = [n, 1, 8]}
+      return %y
+    })");
+  EXPECT_EQ(find_node(graph, "attention").results[0].shape[1], 1);
 }
 
 TEST(Affine, LeavesAProductThatOthersRead) {
