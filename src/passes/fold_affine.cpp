@@ -16,18 +16,29 @@ bool is_finite(Value constant) {
 
 Value apply(Builder& b, Fn fn, Value x, Value y) { return add_simplified(b, Map{fn}, {x, y}); }
 
+/// `original` with other operands. It keeps its layers and its pin, and gains the layers that are folded into it.
+Value rebuilt(Builder& b, const Node& original, std::vector<Value> operands) {
+  const Notes folded = std::exchange(b.notes, {original.notes.sources, original.notes.storage, {}});
+  for (const std::string& source : folded.sources) {
+    if (!std::ranges::contains(b.notes.sources, source)) b.notes.sources.push_back(source);
+  }
+  const Value result = add_simplified(b, original.op, std::move(operands));
+  b.notes = folded;
+  return result;
+}
+
 /// x * factor, if x is a product with weights, or that plus a bias.
 Value scale_product(Builder& b, Value x, Value factor) {
   if (const auto sum = split_operands(x, Fn::add, is_per_column)) {
     const Value scaled = scale_product(b, sum->second, factor);
-    return scaled ? apply(b, Fn::add, scaled, apply(b, Fn::mul, sum->first, factor)) : Value();
+    return scaled ? rebuilt(b, *x.node, {scaled, apply(b, Fn::mul, sum->first, factor)}) : Value();
   }
   if (!has_weights(*x.node) || x.operand(1).dtype() != x.dtype()) return {};
   const Value weights = x.operand(1);
   Shape aligned(weights.rank(), 1);
   aligned[output_axis(*x.node)] = unbroadcast(factor).shape().back();
   const Value factors = b.broadcast(add_simplified(b, Reshape{aligned}, {unbroadcast(factor)}), weights.shape());
-  return b.add(x.node->op, {x.operand(0), apply(b, Fn::mul, weights, factors)});
+  return rebuilt(b, *x.node, {x.operand(0), apply(b, Fn::mul, weights, factors)});
 }
 
 /// Whether nothing else reads `value`, nor anything between it and the product that it comes from.
@@ -51,7 +62,7 @@ Value fold(Builder& b, const Node& node, std::span<const Value> inputs, const Us
     return {};
 
   if (map->fn == Fn::add)
-    return bias ? apply(b, Fn::add, bias->second, apply(b, Fn::add, bias->first, constant)) : Value();
+    return bias ? rebuilt(b, *x.node, {bias->second, apply(b, Fn::add, bias->first, constant)}) : Value();
   if (map->fn == Fn::div && index == 0) {
     constant = apply(b, Fn::div, b.full(constant.type(), 1), constant);
   } else if (map->fn != Fn::mul) {

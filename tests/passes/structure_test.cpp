@@ -178,6 +178,19 @@ TEST(Affine, LeavesAProductThatOthersRead) {
             "matmul mul");
 }
 
+TEST(Affine, KeepsTheProductsNameAndPin) {
+  const Graph graph = optimized(R"(
+    graph(%x: f32[n, 8]) {
+      %w = f32[8, 8]
+      %a = matmul(%x, %w) @{sources = ["dense"], storage = f32}
+      %y = mul(%a, 3) @{sources = ["scale"]}
+      return %y
+    })",
+                                {.narrow_float = DType::f16});
+  EXPECT_EQ(outline(graph), "matmul");
+  EXPECT_EQ(find_node(graph, "matmul").notes.sources, (std::vector<std::string>{"dense", "scale"}));
+}
+
 TEST(Siblings, ShareOneProductAndItsEpilogue) {
   EXPECT_EQ(outline(optimized(R"(
     graph(%x: f32[n, 8]) {
