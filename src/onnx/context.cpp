@@ -41,6 +41,11 @@ Expr Context::input(size_t index, int rank) const {
   return input(index);
 }
 
+const Sequence& Context::sequence(size_t index) const {
+  require(datum(index).sequence != nullptr, "input {} must be a sequence, but is a tensor", index);
+  return *inputs[index].sequence;
+}
+
 std::vector<Value> Context::tensors() const {
   std::vector<Value> values = {input(0)};
   for (size_t i = 1; i < inputs.size(); ++i) values.push_back(input(i));

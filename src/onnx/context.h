@@ -63,6 +63,7 @@ struct Context {
   Value optional(size_t index) const { return has(index) ? Value(input(index)) : Value(); }
   /// The input must be there, and have this rank.
   Expr input(size_t index, int rank) const;
+  const Sequence& sequence(size_t index) const;
   /// All inputs, of which there is at least one.
   std::vector<Value> tensors() const;
   /// An input that decides a rank or the like, and so must not depend on data or on dynamic extents.

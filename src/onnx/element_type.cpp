@@ -154,9 +154,11 @@ Expr encode(Expr x, ElementType type, const EncodeOptions& options) {
     return is_emulated(type) ? code : bitcast(code, carrier);
   }
   if (!is_emulated(type)) return cast_keeping_dims(x, carrier);
-  // Narrow integers wrap.
+  // Integers wrap. What a float out of range becomes is not defined; ONNX's reference gives 0.
   const int spare = 8 - bits_of(type);
-  return call(Fn::shift_right, call(Fn::shift_left, cast(cast(x, DType::i32), carrier), spare), spare);
+  const Expr whole = cast(x, DType::i64);
+  const Expr wrapped = call(Fn::shift_right, call(Fn::shift_left, cast(whole, carrier), spare), spare);
+  return is_float(x.dtype()) ? where(equal(cast(wrapped, DType::i64), whole), wrapped, 0) : wrapped;
 }
 
 }  // namespace ingot::onnx

@@ -12,7 +12,9 @@ namespace ingot::onnx {
 namespace {
 
 void check_operator(const NodeDef& node, const Operator& op) {
-  if (node.domain.empty() && (node.opset < kOldestOpset || node.opset > kNewestOpset)) {
+  // Functions of one tensor have meant the same since the first opset.
+  const bool is_timeless = op.attributes.empty() && node.inputs.size() == 1;
+  if (node.domain.empty() && ((node.opset < kOldestOpset && !is_timeless) || node.opset > kNewestOpset)) {
     throw Error(ErrorCode::kUnsupported, "opsets {} to {} are supported", kOldestOpset, kNewestOpset)
         .hint("export the model again, or convert it with onnx.version_converter");
   }
@@ -90,6 +92,13 @@ std::vector<Datum> lower_node(const Context& n) {
   }
   results.resize(n.node.outputs.size());
   return results;
+}
+
+Expr lower_as(const Context& n, std::string_view op_type, const std::vector<Datum>& inputs, int64_t opset) {
+  NodeDef node = n.node;
+  node.opset = opset;
+  node.outputs.resize(1);
+  return n.b(find_operator("", op_type)->lower({n.b, node, inputs, {}, n.outer, n.layer})[0].tensor);
 }
 
 std::vector<Datum> lower_subgraph(const Context& n, Builder& b, const GraphDef& graph, std::span<const Datum> arguments,

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "onnx/context.h"
+#include "onnx/operators.h"
 
 namespace ingot::onnx {
 
@@ -20,6 +20,10 @@ void check_node(const NodeDef& node);
 
 /// One datum for each output of the node.
 std::vector<Datum> lower_node(const Context& n);
+
+/// The first output of the ONNX operator `op_type` on `inputs`, with the attributes of n's node.
+Expr lower_as(const Context& n, std::string_view op_type, const std::vector<Datum>& inputs,
+              int64_t opset = kNewestOpset);
 
 /// Lowers a subgraph of n's node into `b`. `captures` are that node's, as `b` has them.
 std::vector<Datum> lower_subgraph(const Context& n, Builder& b, const GraphDef& graph, std::span<const Datum> arguments,

@@ -9,8 +9,23 @@ namespace {
 
 const std::vector<Family>& families() {
   static const std::vector<Family> all = {
-      elementwise_operators(), shape_operators(),  indexing_operators(),
-      reduction_operators(),   neural_operators(), image_operators(),
+      elementwise_operators(),
+      shape_operators(),
+      indexing_operators(),
+      reduction_operators(),
+      neural_operators(),
+      image_operators(),
+      algebra_operators(),
+      attention_operators(),
+      recurrent_operators(),
+      signal_operators(),
+      random_operators(),
+      quantized_operators(),
+      control_operators(),
+      sequence_operators(),
+      microsoft_fused_operators(),
+      microsoft_attention_operators(),
+      microsoft_quantized_operators(),
   };
   return all;
 }

@@ -12,6 +12,7 @@
 namespace ingot::onnx {
 
 constexpr int64_t kOldestOpset = 7, kNewestOpset = 29;
+constexpr std::string_view kMicrosoft = "com.microsoft";
 
 struct Operator {
   std::string_view name;
@@ -33,6 +34,17 @@ Family indexing_operators();
 Family reduction_operators();
 Family neural_operators();
 Family image_operators();
+Family algebra_operators();
+Family attention_operators();
+Family recurrent_operators();
+Family signal_operators();
+Family random_operators();
+Family quantized_operators();
+Family control_operators();
+Family sequence_operators();
+Family microsoft_fused_operators();
+Family microsoft_attention_operators();
+Family microsoft_quantized_operators();
 
 /// Null if there is none.
 const Operator* find_operator(std::string_view domain, std::string_view name);

@@ -54,11 +54,6 @@ Dim bound_extent(Builder& b, std::vector<Dim>& binds, int64_t most, int64_t typi
   return binds.emplace_back(b.fresh_symbol("extent", {0, most}, std::clamp<int64_t>(typical, 0, most)));
 }
 
-std::optional<bool> known_truth(Value condition) {
-  const std::optional<Tensor> tensor = constant_value(condition);
-  return tensor ? std::optional(tensor->to_integers()[0] != 0) : std::nullopt;
-}
-
 /// Gives a fresh symbol to each extent of `carried` that an iteration changes, and says whether there was one.
 bool generalize(Builder& b, Type& carried, const Type& next, std::vector<Dim>& binds) {
   require(next.dtype == carried.dtype, "a loop carries {} into an iteration and {} out of it", carried, next);
@@ -74,6 +69,11 @@ bool generalize(Builder& b, Type& carried, const Type& next, std::vector<Dim>& b
 }
 
 }  // namespace
+
+std::optional<bool> known_truth(Expr condition) {
+  const std::optional<Tensor> tensor = constant_value(as_scalar(condition));
+  return tensor ? std::optional(tensor->to_integers()[0] != 0) : std::nullopt;
+}
 
 std::vector<Value> branch(Expr condition, std::span<const Value> arguments, const RegionBody& then_body,
                           const RegionBody& else_body) {
@@ -110,11 +110,13 @@ std::vector<Value> loop(Builder& b, Value limit, Value condition, std::span<cons
                         std::span<const Value> captured, const RegionBody& body) {
   const Expr most = limit ? cast(as_scalar(b(limit)), DType::i64) : b.dim_value(Range::kUnbounded);
   const Expr first = condition ? as_scalar(b(condition)) : b.scalar(DType::boolean, 1);
+  bool always_continues = false;
   const RegionBody checked_body = [&](Builder& inner, std::span<const Value> arguments) {
     std::vector<Value> results = body(inner, arguments);
     require(results.size() > carried.size(), "a loop's body gives {} results, too few for a condition and {} values",
             results.size(), carried.size());
     results[0] = as_scalar(inner(results[0]));
+    always_continues = known_truth(inner(results[0])) == true;
     return results;
   };
 
@@ -134,7 +136,7 @@ std::vector<Value> loop(Builder& b, Value limit, Value condition, std::span<cons
   const auto outputs = node.body->outputs();
   const auto known_limit = known_dims(most);
   std::optional<Dim> trips;
-  if (limit && known_limit && known_truth(first) == true && known_truth(outputs[0].value) == true) {
+  if (limit && known_limit && known_truth(first) == true && always_continues) {
     trips = max((*known_limit)[0], 0);
   }
   for (size_t i = 1; i < outputs.size(); ++i) {

@@ -3,6 +3,7 @@
 // If and Loop nodes from functions that fill their regions.
 
 #include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -13,6 +14,9 @@ namespace ingot::lowering {
 /// Adds a region's nodes to `b` and returns its results. It may be called several times, and may use no value from
 /// outside but `arguments`.
 using RegionBody = std::function<std::vector<Value>(Builder& b, std::span<const Value> arguments)>;
+
+/// The value of a boolean of one element, if it is known now.
+std::optional<bool> known_truth(Expr condition);
 
 /// Runs one of two bodies, whose results agree in dtype and rank. A condition that is known leaves no If node.
 std::vector<Value> branch(Expr condition, std::span<const Value> arguments, const RegionBody& then_body,

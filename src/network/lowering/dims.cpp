@@ -229,29 +229,26 @@ Expr cast_keeping_dims(Expr x, DType to) {
 Expr reshape_with_placeholders(Expr x, Shape shape, bool zero_copies) {
   Builder& b = *x.builder;
   require(std::ranges::count(shape, Dim(-1)) <= 1, "the shape {} has more than one -1", shape);
-  // 1 where an extent is the one to infer. That is an expression only where the shape comes from data.
-  std::vector<Dim> is_inferred;
-  const bool has_minus_one = std::ranges::count(shape, Dim(-1)) == 1;
-  Shape given;
+  const bool has_minus_one = std::ranges::contains(shape, Dim(-1));
+  // Each choice is one maximum. As sums, those of a shape that comes from data would multiply out over all its axes.
+  Dim rest = 1;
   for (int axis = 0; axis < std::ssize(shape); ++axis) {
     Dim& extent = shape[axis];
-    b.require_less_equal(-1, extent, "an extent of a new shape must be at least -1");
+    const int64_t lowest = has_minus_one && extent != -1 ? 0 : -1;
+    b.require_less_equal(lowest, extent, "a new shape may have one -1, and no other negative extent");
     // A computed extent that is 0 comes from an empty tensor, and means 0. Only one from data may be a placeholder.
     if (zero_copies && (extent == 0 || extent.range().min < 0)) {
       require(axis < x.rank() || extent != 0, "the 0 in {} copies an axis that {} lacks", shape, x.type());
-      if (axis < x.rank()) extent = extent + is_equal(extent, 0) * x.shape()[axis];
+      if (axis < x.rank()) extent = max(extent, is_equal(extent, 0) * (x.shape()[axis] + 1) - 1);
     }
-    is_inferred.push_back(has_minus_one ? Dim(extent == -1) : is_less(extent, 0));
-    given.push_back(max(extent, 0) + is_inferred.back());
+    extent = max(extent, lowest);
+    rest = rest * max(extent, -extent);
   }
 
-  const Dim count = x.type().count();
-  const Dim rest = product(given);
   require(!has_minus_one || rest != 0, "the -1 in {} is ambiguous beside an extent of 0", shape);
+  const Dim count = x.type().count();
   const Dim inferred = exact_div(count, rest).value_or(floor_div(count, rest));
-  for (int axis = 0; axis < std::ssize(shape); ++axis) {
-    shape[axis] = max(shape[axis], 0) + is_inferred[axis] * inferred;
-  }
+  for (Dim& extent : shape) extent = max(extent, is_less(extent, 0) * inferred);
   return b.reshape(x, std::move(shape));
 }
 

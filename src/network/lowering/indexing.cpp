@@ -68,12 +68,15 @@ Expr pad(Expr x, std::span<const Dim> before, std::span<const Dim> after, Outsid
           before, after, x.type());
   Pad added;
   for (int axis = 0; axis < x.rank(); ++axis) {
-    const Dim start = max(-before[axis], 0);
-    const Dim kept = x.shape()[axis] - start - max(-after[axis], 0);
-    b.require_less_equal(0, kept, "negative padding must not remove more than there is");
-    x = b.slice(x, axis, start, max(kept, 0));
-    added.before.push_back(max(before[axis], 0));
-    added.after.push_back(max(after[axis], 0));
+    const Dim extent = x.shape()[axis];
+    const Dim total = extent + before[axis] + after[axis];
+    b.require_less_equal(0, total, "negative padding must not remove more than there is");
+    const Dim start = min(max(-before[axis], 0), extent);
+    const Dim kept = max(extent - start - max(-after[axis], 0), 0);
+    x = b.slice(x, axis, start, kept);
+    // Cropping at one end may reach into the padding of the other.
+    added.before.push_back(max(min(before[axis], total), 0));
+    added.after.push_back(max(total - kept - added.before.back(), 0));
   }
   const Shape none(x.rank(), 0);
   if (added.before == none && added.after == none) return x;
@@ -91,6 +94,17 @@ Expr pad_axis(Expr x, int axis, const Dim& before, const Dim& after, double fill
   ahead[axis] = before;
   behind[axis] = after;
   return pad(x, ahead, behind, Outside::fill, x.builder->scalar(x.dtype(), fill));
+}
+
+std::vector<Value> split_along(Expr x, int axis, std::span<const Dim> sizes) {
+  std::vector<Value> pieces;
+  Dim start = 0;
+  for (const Dim& size : sizes) {
+    pieces.push_back(x.builder->slice(x, axis, start, size));
+    start = start + size;
+  }
+  x.builder->require_equal(start, x.shape()[axis], "the sizes must add up to the extent of the axis");
+  return pieces;
 }
 
 Expr gather_elements(Expr x, Expr indices, int axis) {

@@ -20,6 +20,9 @@ Expr pad(Expr x, std::span<const Dim> before, std::span<const Dim> after, Outsid
 /// Pads one axis with a number.
 Expr pad_axis(Expr x, int axis, const Dim& before, const Dim& after, double fill = 0);
 
+/// Consecutive pieces, whose sizes must add up to the extent of the axis.
+std::vector<Value> split_along(Expr x, int axis, std::span<const Dim> sizes);
+
 Expr gather_elements(Expr x, Expr indices, int axis);
 Expr gather_nd(Expr x, Expr indices, int batch_rank);
 Expr scatter_elements(Expr x, Expr indices, Expr updates, int axis, Combine combine = Combine::replace);

@@ -64,7 +64,11 @@ Expr softmax(Expr x, int axis) {
 Expr log_softmax(Expr x, int axis) {
   Builder& b = *x.builder;
   const Expr shifted = widen(x) - b.reduce(Combine::max, widen(x), {axis});
-  return cast(shifted - call(Fn::log, b.reduce(Combine::sum, call(Fn::exp, shifted), {axis})), x.dtype());
+  // The largest term is 1, and is summed apart so that it does not swallow the small ones.
+  const Expr is_largest = equal(shifted, 0);
+  const Expr ties = b.reduce(Combine::sum, cast(is_largest, shifted.dtype()), {axis}) - 1;
+  const Expr rest = b.reduce(Combine::sum, where(is_largest, 0, call(Fn::exp, shifted)), {axis});
+  return cast(shifted - log1p(ties + rest), x.dtype());
 }
 
 Expr log_sum_exp(Expr x, const Ints& axes) {

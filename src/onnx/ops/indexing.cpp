@@ -32,15 +32,28 @@ Results take_nd(const Context& n) {
   return gather_nd(n.input(0), indices(n), resolve_axis(n.integer("batch_dims", 0), n.input(0).rank()));
 }
 
-Combine reduction(const Context& n) {
-  return n.choice<Combine>("reduction", "none", {"add", "mul", "max", "min", "none"});
+/// `put` takes (data, updates, combine).
+Expr scatter(const Context& n, const auto& put) {
+  const Expr x = n.input(0);
+  const Expr updates = n.input(2);
+  if (n.text("reduction", "") != "mean") {
+    return put(x, updates, n.choice<Combine>("reduction", "none", {"add", "mul", "max", "min", "none"}));
+  }
+  const DType wide = is_float(x.dtype()) ? DType::f64 : x.dtype() == DType::u64 ? DType::u64 : DType::i64;
+  const Expr sums = put(cast(x, wide), cast(updates, wide), Combine::sum);
+  const Expr counts = put(n.b.full({wide, x.shape()}, 1), n.b.full({wide, updates.shape()}, 1), Combine::sum);
+  return cast(is_float(wide) ? sums / counts : floor_divide(sums, counts), x.dtype());
 }
 
 Results put_elements(const Context& n) {
-  return scatter_elements(n.input(0), indices(n), n.input(2), n.axis(n.input(0).rank(), 0), reduction(n));
+  return scatter(n, [&](Expr x, Expr updates, Combine combine) {
+    return scatter_elements(x, indices(n), updates, n.axis(x.rank(), 0), combine);
+  });
 }
 
-Results put_nd(const Context& n) { return scatter_nd(n.input(0), indices(n), n.input(2), reduction(n)); }
+Results put_nd(const Context& n) {
+  return scatter(n, [&](Expr x, Expr updates, Combine combine) { return scatter_nd(x, indices(n), updates, combine); });
+}
 
 Results tensor_scatter(const Context& n) {
   const Expr cache = n.input(0);

@@ -116,21 +116,6 @@ Results max_unpool(const Context& n) {
   return n.b.reshape(scatter_elements(zeros, flatten(n.input(1)), flatten(x), 0), shape);
 }
 
-Results matmul(const Context& n) { return cast(n.b.matmul(n.input(0), n.input(1)), n.input(0).dtype()); }
-
-Results gemm(const Context& n) {
-  const auto matrix = [&](size_t i, const char* flag) {
-    return n.flag(flag) ? n.b.transpose(n.input(i, 2), {1, 0}) : n.input(i, 2);
-  };
-  const auto scaled = [](Expr x, double factor) { return factor == 1 ? x : cast(to_float(x) * factor, x.dtype()); };
-  Expr y = scaled(n.b.matmul(matrix(0, "transA"), matrix(1, "transB")), n.real("alpha", 1));
-  if (n.has(2) && n.real("beta", 1) != 0)
-    y = y + n.b.broadcast(scaled(cast(n.input(2), y.dtype()), n.real("beta", 1)), y.shape());
-  return cast(y, n.input(0).dtype());
-}
-
-Results contract(const Context& n) { return einsum(n.b, n.text("equation"), n.tensors()); }
-
 double epsilon_of(const Context& n) { return n.real("epsilon", 1e-5F); }
 
 Results batch_normalization(const Context& n) {
@@ -203,7 +188,7 @@ Results lrn(const Context& n) {
 }  // namespace
 
 Family neural_operators() {
-  return {"Products, pooling and normalization",
+  return {"Convolution, pooling and normalization",
           {
               {"AveragePool", average_pool, "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides"},
               {"BatchNormalization", batch_normalization, "epsilon momentum spatial training_mode"},
@@ -211,14 +196,11 @@ Family neural_operators() {
               {"ConvTranspose", conv_transpose,
                "auto_pad dilations group kernel_shape output_padding output_shape pads strides",
                "One to three spatial axes"},
-              {"Einsum", contract, "equation"},
-              {"Gemm", gemm, "alpha beta transA transB"},
               {"GroupNormalization", group_normalization, "epsilon num_groups stash_type"},
               {"InstanceNormalization", instance_normalization, "epsilon"},
               {"LayerNormalization", layer_normalization, "axis epsilon stash_type"},
               {"LpPool", lp_pool, "auto_pad ceil_mode dilations kernel_shape p pads strides"},
               {"LRN", lrn, "alpha beta bias size"},
-              {"MatMul", matmul},
               {"MaxPool", max_pool, "auto_pad ceil_mode dilations kernel_shape pads storage_order strides"},
               {"MaxUnpool", max_unpool, "kernel_shape pads strides"},
               {"MeanVarianceNormalization", mean_variance_normalization, "axes epsilon"},

@@ -124,14 +124,7 @@ Results split(const Context& n) {
     for (int64_t i = 0; i < count; ++i) sizes.push_back(min(chunk, max(extent - chunk * i, 0)));
   }
   require(std::ssize(sizes) == count, "the sizes {} do not fit {} outputs", sizes, count);
-  Results parts;
-  Dim start = 0;
-  for (const Dim& size : sizes) {
-    parts.emplace_back(n.b.slice(x, axis, start, size));
-    start = start + size;
-  }
-  n.b.require_equal(start, extent, "the sizes must add up to the extent of the axis");
-  return parts;
+  return split_along(x, axis, sizes);
 }
 
 /// Resolves a start or end that may count from the end of the axis, into [low, high].
