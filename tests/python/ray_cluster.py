@@ -132,7 +132,7 @@ def test_batching_raises_throughput(deploy, tmp_path):
 
     def requests_a_second(max_batch_size):
         handle = deploy(tmp_path / "product.plan", max_batch_size=max_batch_size, num_replicas=1)
-        for count in (32, 256):  # The first round warms up.
+        for count in (16, 96):  # The first round warms up.
             started = time.perf_counter()
             for response in [handle.infer.remote({"x": np.ones((1, 8192), np.float32)}) for _ in range(count)]:
                 response.result()

@@ -179,6 +179,26 @@ class Calibrator(trt.IInt8MinMaxCalibrator):
         self.cache = bytes(cache)
 
 
+def test_calibrator(client):
+    client.config.set_flag(trt.BuilderFlag.INT8)
+    client.config.int8_calibrator = Calibrator([X, X / 2])
+    y = run(client.build(add_convolution(client.network)).create_execution_context(), X)
+    assert_allclose(y, 2 * X, atol=0.2)  # Half a step of the input's scale, doubled, and half of the output's.
+    cache = client.config.int8_calibrator.cache
+    assert f"x: {np.float32(8 / 127).view(np.uint32):x}" in cache.decode()
+
+    client.config.int8_calibrator = Calibrator([], cache)
+    assert_array_equal(run(client.build().create_execution_context(), X), y)
+
+
+def test_an_exception_in_a_calibrator_fails_the_build(client):
+    client.config.set_flag(trt.BuilderFlag.INT8)
+    client.config.int8_calibrator = Calibrator(1 / 0 for _ in range(1))
+    client.network.mark_output(add_convolution(client.network).get_output(0))
+    assert client.builder.build_serialized_network(client.network, client.config) is None
+    assert "ZeroDivisionError" in client.logger.errors[-1]
+
+
 def test_a_progress_monitor_cancels(client):
     class Cancel(trt.IProgressMonitor):
         def phase_start(self, phase, parent, steps):
