@@ -160,11 +160,6 @@ class CudaDevice final : public Device, public Timeline {
     CUfunction function = nullptr;
     INGOT_CUDA(cuModuleGetFunction, &function, module, launch.name.c_str());
     INGOT_CUDA(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, launch.shared_bytes);
-    // A multiprocessor has to drain before it can split its memory anew between cache and shared memory, which would
-    // keep the next kernel from starting up beside this one.
-    if (target_.has_dependent_launch() && !environment_variable("INGOT_X_CARVE")) {
-      INGOT_CUDA(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 100);
-    }
     const Owned<CUfunction> shared(owner, function);
     entry->second = shared;
     return shared;

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "passes/match.h"
-#include "passes/passes.h"
 #include "passes/simplify.h"
 
 namespace ingot::cuda {
@@ -45,8 +44,7 @@ Value stored_narrow(Builder& b, Value x, DType narrow) {
 }
 
 Value fold_product(Builder& b, const Node& node, std::span<const Value> inputs) {
-  if (!node.op.is<MatMul>() || !has_weights(node) || !inputs[0].producer<Cast>() || size_of(inputs[0].dtype()) != 2)
-    return {};
+  if (!has_weights(node) || !inputs[0].producer<Cast>() || size_of(inputs[0].dtype()) != 2) return {};
   const Dim depth = inputs[1].shape()[0], rows = floor_div(inputs[0].type().count(), depth);
   if (depth.typical() % 64 != 0 || rows.typical() < kFewestRows || rows.typical() > kMostRows ||
       rows.range().max > INT32_MAX / 2)
@@ -70,6 +68,14 @@ Value fold_product(Builder& b, const Node& node, std::span<const Value> inputs) 
   return product + b.add(MatMul{}, {b.reshape(as_column(normalized->bias), {1, depth}), original});
 }
 
+/// Whether the normalization before a product would vanish. Beside one that stays, folding gains nothing.
+bool is_only_reader(const Node& product, const Uses& uses) {
+  Value value = product.inputs[0];
+  while (uses.only_reader(value) && value.node->op.is<Cast, Map>())
+    value = value.operand(value.node->inputs.size() > 1 && is_per_column(value.operand(0)));
+  return value.producer<Normalize>() && uses.only_reader(value);
+}
+
 /// The folded bias joins the product's own.
 Value merge_biases(Builder& b, const Node& node, std::span<const Value> inputs) {
   if (!is_map(node.result(), Fn::add)) return {};
@@ -82,10 +88,12 @@ Value merge_biases(Builder& b, const Node& node, std::span<const Value> inputs) 
 }  // namespace
 
 Graph fold_normalization(const Graph& graph, const Target& target) {
-  return fold_constants(apply_rule(graph, [&](Builder& b, const Node& node, std::span<const Value> inputs) {
-    const Value product = target.has_wgmma() ? fold_product(b, node, inputs) : Value();
+  const Uses uses(graph);
+  return apply_rule(graph, [&](Builder& b, const Node& node, std::span<const Value> inputs) {
+    const bool applies = target.has_wgmma() && node.op.is<MatMul>() && is_only_reader(node, uses);
+    const Value product = applies ? fold_product(b, node, inputs) : Value();
     return product ? product : merge_biases(b, node, inputs);
-  }));
+  });
 }
 
 }  // namespace ingot::cuda

@@ -8,10 +8,9 @@
 #include "backends/cuda/fold_normalization.h"
 #include "backends/cuda/generic/families.h"
 #include "backends/cuda/matrix/instruction.h"
-#include "backends/reference/strided_copy.h"
 #include "ir/decompose.h"
-#include "ir/rewrite.h"
-#include "support/system.h"
+#include "passes/match.h"
+#include "passes/passes.h"
 
 namespace ingot::cuda {
 namespace {
@@ -32,58 +31,62 @@ Tensor widen_channels(const Tensor& w, int64_t channels, const std::function<int
   return wide;
 }
 
-bool cuts_into_patches(const Conv& conv, const Tensor& w) {
-  for (size_t axis = 0; axis < conv.window.strides.size(); ++axis) {
-    if (w.shape[axis + 1] != conv.window.strides[axis] || conv.window.dilations[axis] != 1) return false;
-    if (conv.window.pad_before[axis] != 0 || conv.window.pad_after[axis] != 0) return false;
-  }
-  return w.count() / w.shape[0] * size_of(w.dtype) % kAccessBytes == 0;
-}
-
-/// Windows that do not overlap are the rows of a matrix. Their channels go first, as they do in a planar image.
-Value multiply_patches(Builder& b, Value x, const Tensor& w, const Shape& result) {
+/// [outer, spatial..., C] as [outer, blocks..., channels * block...], padded with zeros or cropped to fit.
+Value gather_blocks(Builder& b, Value x, const Ints& block, const Shape& blocks, const Shape& before,
+                    int64_t channels) {
   const int spatial = x.rank() - 2;
-  Shape split{x.shape()[0]};
-  Ints order{0}, within{2 * spatial + 1}, weight_order{spatial + 1};
+  Pad pad{Shape(x.rank(), 0), Shape(x.rank(), 0)};
+  Shape split{x.shape()[0]}, merged{x.shape()[0]};
+  Ints order{0}, within{2 * spatial + 1};
   for (int axis = 1; axis <= spatial; ++axis) {
-    x = b.slice(x, axis, 0, result[axis] * w.shape[axis]);
-    split.insert(split.end(), {result[axis], w.shape[axis]});
+    const Dim length = blocks[axis - 1] * block[axis - 1];
+    pad.before[axis] = min(before[axis - 1], length);
+    x = b.slice(x, axis, 0, min(x.shape()[axis], length - pad.before[axis]));
+    pad.after[axis] = length - pad.before[axis] - x.shape()[axis];
+    split.insert(split.end(), {blocks[axis - 1], block[axis - 1]});
+    merged.push_back(blocks[axis - 1]);
     order.push_back(2 * axis - 1);
     within.push_back(2 * axis);
-    weight_order.push_back(axis);
   }
-  split.push_back(x.shape().back());
+  pad.after.back() = channels - x.shape().back();
+  split.emplace_back(channels);
+  merged.push_back(channels * product(to_shape(block)));
   order.insert(order.end(), within.begin(), within.end());
-  weight_order.push_back(0);
-  const int64_t depth = w.count() / w.shape[0];
-  Shape patches = result;
-  patches.back() = depth;
-  const Value matrix = b.constant({w.dtype, {depth, w.shape[0]}, transposed(w, weight_order).bytes});
-  return b.add(MatMul{}, {b.reshape(b.transpose(b.reshape(x, split), order), patches), matrix});
+  return b.reshape(b.transpose(b.reshape(b.add(pad, {x, b.scalar(x.dtype(), 0)}), split), order), merged);
+}
+
+/// Makes one pixel of each block that a strided window steps over, which leaves a smaller window with a stride of one.
+Value space_to_depth(Builder& b, Value x, Value w, const Window& window, const Shape& result) {
+  const size_t spatial = window.strides.size();
+  const int64_t access = kAccessBytes / size_of(w.dtype());
+  const int64_t unit = access / std::gcd(access, product(to_shape(window.strides)).typical());
+  const int64_t channels = ceil_div(w.shape().back(), unit).typical() * unit;
+  Shape taps, blocks;
+  for (size_t axis = 0; axis < spatial; ++axis) {
+    taps.push_back(ceil_div(w.shape()[axis + 1], window.strides[axis]));
+    blocks.push_back(result[axis + 1] + taps.back() - 1);
+  }
+  const Shape none(spatial, 0);
+  const Ints ones(spatial, 1);
+  return b.add(Conv{{ones, ones, none, none}, ones},
+               {gather_blocks(b, x, window.strides, blocks, window.pad_before, channels),
+                gather_blocks(b, w, window.strides, taps, none, channels)});
 }
 
 /// Pads the channels until windows begin at aligned addresses. For an image's few channels the last axis gets its
 /// border in memory too, so that a row of the window is one run (see fold_window_into_channels).
-Value pad_pixels(Builder& b, Value x, const Tensor& w, Conv conv, const Shape& result) {
+Value pad_pixels(Builder& b, Value x, const Tensor& w, Conv conv) {
   const int last = x.rank() - 2;
-  const int64_t access = kAccessBytes / size_of(w.dtype), channels = w.shape.back(),
-                stride = conv.window.strides.back();
-  const bool folds = channels < access && w.shape[last] > 1 && conv.window.dilations.back() == 1;
-  const int64_t unit = folds ? access / std::gcd(access, stride) : access, padded = (channels + unit - 1) / unit * unit;
-
+  const int64_t access = kAccessBytes / size_of(w.dtype), channels = w.shape.back();
+  const int64_t padded = (channels + access - 1) / access * access;
   Pad pad{Shape(x.rank(), 0), Shape(x.rank(), 0)};
   pad.after.back() = padded - channels;
-  if (folds) {
+  if (padded == access) {
     pad.before[last] = std::exchange(conv.window.pad_before.back(), 0);
-    conv.window.pad_after.back() = 0;
-    const Dim room = (result[last] + (w.shape[last] - 1) / stride) * stride - pad.before[last];
-    if (room.range().min < 0) return {};
-    x = b.slice(x, last, 0, min(x.shape()[last], room));
-    pad.after[last] = room - x.shape()[last];
+    pad.after[last] = std::exchange(conv.window.pad_after.back(), 0);
   }
   const Value weights = b.constant(widen_channels(w, padded, [](int64_t) { return 0; }));
-  const Value convolved = b.add(conv, {b.add(pad, {x, b.scalar(w.dtype, 0)}), weights});
-  return convolved.shape() == result ? convolved : b.reshape(convolved, result);
+  return b.add(conv, {b.add(pad, {x, b.scalar(x.dtype(), 0)}), weights});
 }
 
 /// Merges neighbouring groups into block-diagonal ones. Tensor cores multiply the zeros faster than anything skips
@@ -109,17 +112,21 @@ Value reshape_convolution(Builder& b, const Node& node, std::span<const Value> i
   if (!weights || weights->value.count() == 0 || ptx_name(inputs[0].dtype()).empty()) return {};
   const Tensor& w = weights->value;
   if (conv.groups > 1) return merge_groups(b, inputs[0], w, conv);
-  const bool transposed = std::ranges::any_of(conv.input_dilations, [](int64_t step) { return step != 1; });
-  if (transposed || w.shape.back() * size_of(w.dtype) % kAccessBytes == 0 || inputs[0].dtype() != w.dtype) return {};
-  if (cuts_into_patches(conv, w)) return multiply_patches(b, inputs[0], w, node.results[0].shape);
-  return pad_pixels(b, inputs[0], w, conv, node.results[0].shape);
+  const int64_t pixel_bytes = w.shape.back() * size_of(w.dtype);
+  if (!passes::all_are(conv.input_dilations, 1) || pixel_bytes % kAccessBytes == 0) return {};
+  bool uses_whole_blocks = !passes::all_are(conv.window.strides, 1) && passes::all_are(conv.window.dilations, 1);
+  for (size_t axis = 0; axis < conv.window.strides.size(); ++axis)
+    uses_whole_blocks &= conv.window.strides[axis] <= w.shape[axis + 1];
+  return uses_whole_blocks && pixel_bytes < kAccessBytes
+             ? space_to_depth(b, inputs[0], inputs[1], conv.window, node.results[0].shape)
+             : pad_pixels(b, inputs[0], w, conv);
 }
 
 }  // namespace
 
 Graph lower(const Graph& graph, const Target& target) {
-  const Graph lowered =
-      rewrite(graph, [&](Builder& b, const Node& node, std::span<const Value> inputs) -> std::vector<Value> {
+  const Graph lowered = rewrite_outside_regions(
+      graph, [&](Builder& b, const Node& node, std::span<const Value> inputs) -> std::vector<Value> {
         Value replacement;
         if (node.op.is<Conv>() && target.has_mma()) {
           replacement = reshape_convolution(b, node, inputs);
@@ -132,8 +139,8 @@ Graph lower(const Graph& graph, const Target& target) {
         }
         return replacement ? std::vector{replacement} : std::vector<Value>{};
       });
-  if (environment_variable("INGOT_X_NOFOLD")) return remove_dead_nodes(lowered);
-  return fold_normalization(lowered, target);
+  const Graph whole = transform_regions(lowered, [&](const Graph& region) { return lower(region, target); });
+  return passes::fold_constants(fold_normalization(whole, target));
 }
 
 }  // namespace ingot::cuda

@@ -28,6 +28,9 @@ class FusedAttention {
   /// Without a bias the scores stay unscaled. With one they stay in natural units, since masks use the lowest float.
   static constexpr float kToBase2 = Config::kHasBias ? kLog2E : Config::kScale * kLog2E;
 
+  /// The first step has nothing to compare with, and a causal block already stops after its last visible keys.
+  static constexpr bool kMaySkip = Config::kHasBias && !Config::kCausal && Config::kStages > 1;
+
   using Scores = float[kRowBlocks][kWarpKeys / 2];
 
  public:
@@ -47,7 +50,7 @@ class FusedAttention {
 #pragma unroll 1
     for (int step = 0; step < steps; ++step) {
       operands.await(step);
-      const bool skips = (Config::kCausal || Config::kHasBias) && operands.unanimous(is_hidden(bias, first_key(step)));
+      const bool skips = kMaySkip && operands.unanimous(is_hidden(bias));
       Scores scores = {};
       if (!skips) {
         operands.add_scores(scores, step);
@@ -98,15 +101,14 @@ class FusedAttention {
     }
   }
 
-  /// Whether masks hide all these keys from the thread's queries, so that their weights would be exactly zero.
-  __forceinline__ bool is_hidden(const Scores& bias, int first_key) const {
+  /// Whether the bias hides all these keys from the thread's queries, so that their weights would be exactly zero.
+  __forceinline__ bool is_hidden(const Scores& bias) const {
     constexpr float kMasked = -1e37f, kSeen = -1e36f;
     bool hidden = true;
 #pragma unroll
     for (int row = 0; row < 2 * kRowBlocks; ++row) {
-      const float highest = Config::kHasBias ? row_maximum(bias, row) : 0;
-      hidden &=
-          first_key >= end_of(query_of(row)) || highest == lowest() || (highest < kMasked && maxima_[row] > kSeen);
+      const float highest = row_maximum(bias, row);
+      hidden &= highest == lowest() || (highest < kMasked && maxima_[row] > kSeen);
     }
     return hidden;
   }
@@ -177,6 +179,20 @@ class FusedAttention {
     }
   }
 
+  /// Rare: only for the padding at the start of a sequence.
+  __forceinline__ Vector<float, Epilogue::kRun> mean_of_values(int column, int count) const {
+    const auto [first, strides] = Config::strided_v(p_);
+    const auto* values = first + batch_ * strides[0] + head_ / s_.heads_per_key_head * strides[2] + column * strides[3];
+    Vector<float, Epilogue::kRun> mean{};
+#pragma unroll 1
+    for (int key = 0; key < s_.keys; ++key) {
+      const auto run = load_run<Epilogue::kRun, Config::kAligned>(values + key * strides[1], strides[3], count);
+#pragma unroll
+      for (int i = 0; i < Epilogue::kRun; ++i) mean.at[i] += scalar::cast<float>(run.at[i]) * (1.0f / s_.keys);
+    }
+    return mean;
+  }
+
   __forceinline__ void finish() const {
     constexpr int kRun = Epilogue::kRun, kRuns = (Config::kValueChannels + kRun - 1) / kRun;
     Status status;
@@ -207,6 +223,9 @@ class FusedAttention {
       const float share = total == 0 ? 0 : scalar::detail::fast_reciprocal(total);
 #pragma unroll
       for (float& sum : sums.at) sum *= share;
+      if constexpr (Config::kFiniteMask) {
+        if (maximum <= from_bits<float>(0xff7fffff)) sums = mean_of_values(column, count);
+      }
       Epilogue::finish(p_, status, row, column, count, sums, columns, elements);
     }
     status.report(p_);

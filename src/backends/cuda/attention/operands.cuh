@@ -229,7 +229,7 @@ class WarpgroupOperands {
 
   /// Values that a mask made useless may still be on their way.
   __forceinline__ void stop() const {
-    if ((Config::kCausal || Config::kHasBias) && in_first_warp()) {
+    if (Config::kHasBias && in_first_warp()) {
       for (int step = max(tile_.steps - kStages, 0); step < tile_.steps; ++step)
         values_full_[step % kStages].wait(step / kStages);
     }

@@ -52,7 +52,11 @@ class WgmmaProduct {
   static constexpr int kBoxes = Config::kSharedRows ? 1 : Config::kStageChunks;
   static constexpr int kWeightBytes = Config::kStageChunks * kTileColumns * kChunkBytes;
   static constexpr int kStageBytes = kBoxes * kBoxBytes + kWeightBytes;
-  static constexpr int kExchangeBytes = kSplit > 1 ? kTileRows * kTileColumns * sizeof(Sum) : 0;
+  static constexpr int kExchangeBytes = kSplit > 1            ? kTileRows * kTileColumns * sizeof(Sum)
+                                        : Config::kNormalizes ? 8 * kTileRows
+                                                              : 0;
+  static constexpr int kMeasuringWarps = Config::kNormalizes ? 4 : 0;
+  static_assert(!Config::kNormalizes || (kChunkBytes == 128 && kBoxes == 1 && kSplit == 1 && kTeams == 1));
 
   /// A thread's results are kUnits runs: by column, then by row block, then by half. Of those it finishes kOwnUnits.
   static constexpr int kThreadRows = 2 * kRowBlocks, kUnits = kThreadRows * kTileColumns / (4 * kRun);
@@ -64,7 +68,7 @@ class WgmmaProduct {
   __forceinline__ explicit WgmmaProduct(const Params& p) : p_(p) {}
 
   __forceinline__ void run() {
-    const bool feeds = warp_ == kTeams * kTeamWarps;
+    const bool feeds = warp_ == kTeams * kTeamWarps + kMeasuringWarps;
     if (feeds && elect_one()) {
       prefetch_map(Config::activations(p_));
       initialize_barriers();
@@ -78,6 +82,9 @@ class WgmmaProduct {
     if (warp_ >= kTeams * kTeamWarps) {
       if constexpr (Config::kMovesRegisters) give_up_registers<40>();
       if (feeds && elect_one()) feed();
+      if constexpr (Config::kNormalizes) {
+        if (!feeds) measure_rows();
+      }
     } else {
       if constexpr (Config::kMovesRegisters) claim_registers<232>();
       wait_for_previous_kernel(p_);
@@ -100,7 +107,7 @@ class WgmmaProduct {
 #pragma unroll
     for (int stage = 0; stage < kStages; ++stage) {
       full_[stage].initialize(1);
-      empty_[stage].initialize(kTeamWarps);
+      empty_[stage].initialize(kTeamWarps + kMeasuringWarps);
     }
     if constexpr (kTeams > 1) {
       for (int team = 0; team < kTeams; ++team) handover_[team].initialize(kTeamWarps);
@@ -165,6 +172,42 @@ class WgmmaProduct {
     }
   }
 
+  // ---- For NormalizedMatMul, one more warpgroup reads each stage beside the team, four lanes to a row.
+
+  __forceinline__ float* scales_of(int turn) const {
+    return static_cast<float*>(__cvta_shared_to_generic(stage_at(kStages))) + turn % 2 * kTileRows;
+  }
+  static __forceinline__ void meet_over_scales() { sync_threads(1, kTeamThreads + 128); }
+
+  __forceinline__ void measure_rows() const {
+    constexpr int kRows = kTileRows / 32;
+    const unsigned first_row = warp_ % 4 * 8 + lane_ / 4;
+    wait_for_previous_kernel(p_);
+    unsigned stage = 0, round = 0;
+    for (int turn = 0; tile_of(turn) < tiles_; ++turn) {
+      Moments moments[kRows];
+#pragma unroll 1
+      for (int step = 0; step < steps_; ++step) {
+        full_[stage].wait(round);
+#pragma unroll
+        for (int i = 0; i < 2 * kRows; ++i) {  // The order within a row does not matter, so neither does the swizzle.
+          const uint4 words =
+              read_shared(stage_at(stage) + (first_row + i / 2 * 32) * kChunkBytes + (lane_ % 8 ^ i % 2 * 4) * 16);
+          moments[i / 2].add(bit_cast<Vector<typename Config::Element, 8>>(words));
+        }
+        __syncwarp();
+        if (lane_ == 0) empty_[stage].arrive();
+        if (++stage == kStages) stage = 0, ++round;
+      }
+#pragma unroll
+      for (int row = 0; row < kRows; ++row) {
+        const float scale = moments[row].template scale<Config::kCentered>(g_.channels, Config::kEpsilon);
+        if (lane_ % 4 == 0) scales_of(turn)[first_row + row * 32] = scale;
+      }
+      meet_over_scales();
+    }
+  }
+
   // ---- The teams
 
   __forceinline__ void multiply_stage(Sums& sums, unsigned stage) const {
@@ -187,34 +230,18 @@ class WgmmaProduct {
     wgmma_commit();
   }
 
-  /// While the tensor cores are busy, the four lanes that share a row of results read that row of a stage.
-  __forceinline__ void measure_stage(Moments (&moments)[kThreadRows], unsigned stage) const {
-    static_assert(kChunkBytes == 128 && kBoxes == 1 && kSplit == 1);
-#pragma unroll
-    for (int row = 0; row < kThreadRows; ++row) {
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {  // In any order, so the swizzle does not matter, but banks do.
-        const unsigned piece = lane_ % 8 ^ half * 4;
-        const uint4 words = read_shared(stage_at(stage) + tile_row(row) * kChunkBytes + piece * 16);
-        moments[row].add(bit_cast<Vector<typename Config::Element, 8>>(words));
-      }
-    }
-  }
-
-  __forceinline__ void multiply_tile(Sums& sums, Moments (&moments)[kThreadRows], int turn) const {
+  __forceinline__ void multiply_tile(Sums& sums, int turn) const {
     unsigned stage = unsigned(turn * steps_) % kStages, round = unsigned(turn * steps_) / kStages, previous = 0;
     if (kTeams > 1 && turn > 0) handover_[turn % kTeams].wait((turn - 1) / kTeams);
 #pragma unroll 1
     for (int step = 0; step < steps_; ++step) {
       full_[stage].wait(round);
       multiply_stage(sums, stage);
-      if constexpr (Config::kNormalizes) measure_stage(moments, stage);
       wgmma_wait<1>();
       if (step > 0 && lane_ == 0) empty_[previous].arrive();
       previous = stage;
       if (++stage == kStages) stage = 0, ++round;
     }
-    if constexpr (Config::kNormalizes) __syncwarp();
     if (kTeams > 1 && lane_ == 0) handover_[(turn + 1) % kTeams].arrive();
     wgmma_wait<0>();
     if (lane_ == 0) empty_[previous].arrive();
@@ -297,12 +324,12 @@ class WgmmaProduct {
     for (int unit = 0; unit < kOwnUnits; ++unit) load_operands(unit, true);
 
     Sums sums = {};
-    Moments moments[kThreadRows];
-    multiply_tile(sums, moments, turn);
+    multiply_tile(sums, turn);
     if constexpr (Config::kNormalizes) {
+      meet_over_scales();
 #pragma unroll
       for (int row = 0; row < kThreadRows; ++row) {
-        const float scale = moments[row].template scale<Config::kCentered>(g_.channels, Config::kEpsilon);
+        const float scale = scales_of(turn)[tile_row(row)];
 #pragma unroll
         for (int i = 0; i < kTileColumns / 4; ++i) sums[row / 2][i / 2 * 4 + row % 2 * 2 + i % 2] *= scale;
       }

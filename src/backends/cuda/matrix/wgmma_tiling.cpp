@@ -49,8 +49,7 @@ class CostModel {
         line_(std::max<int64_t>(product.axes.back().out.typical(), 1)),
         memory_us_(product.memory_bytes() / target.bytes_per_us),
         epilogue_instructions_(epilogue.instructions()),
-        epilogue_bytes_(epilogue.element_bytes() + size_of(product.problem->outputs[0].type.dtype)),
-        normalizes_(product.normalization() != nullptr) {}
+        epilogue_bytes_(epilogue.element_bytes() + size_of(product.problem->outputs[0].type.dtype)) {}
 
   int64_t blocks(const WgmmaLayout& layout) const {
     return ceil_div(rows_ / line_ * (line_ + layout.margin), layout.tile_rows) * layout.column_tiles * layout.split;
@@ -66,7 +65,8 @@ class CostModel {
     // One instruction multiplies 64 rows by 32 bytes. Narrow tiles are bound by reading their operands.
     const auto instructions =
         static_cast<double>(layout.stage_chunks * layout.chunk_bytes / 32 * layout.tile_rows / 64);
-    const double products = steps * instructions * 1.2 * std::max(columns / 2, (normalizes_ ? 32 : 16) + columns / 4);
+    const double products =
+        steps * instructions * 1.2 * std::max(columns / 2, (layout.normalizes ? 20 : 16) + columns / 4);
     const double late_steps = turns > resident ? steps : std::max(0.0, steps - stages);
     const double bytes =
         steps * static_cast<double>(layout.activation_bytes) + late_steps * static_cast<double>(layout.weight_bytes);
@@ -102,7 +102,6 @@ class CostModel {
   double memory_us_;
   int epilogue_instructions_;
   int64_t epilogue_bytes_;
-  bool normalizes_;
 };
 
 /// Appends `tiling` with as many stages as fit when one, two or four blocks share a multiprocessor.
@@ -152,18 +151,22 @@ WgmmaLayout::WgmmaLayout(const WgmmaTiling& tiling, const Product& product, cons
   const int64_t for_elements = own * epilogue.element_bytes() / 4;
   const int64_t for_columns = (split > 1 ? own : tile_columns / 4) * epilogue.column_bytes() / 4;
   const int64_t consumers = warpgroups * teams;
-  moves_registers = consumers > 1 && sums + for_elements + kWorkingRegisters > 152;
-  const int64_t limit = moves_registers ? 232 : consumers > 1 ? 168 : 200;
-  registers = sums + kWorkingRegisters + (product.normalization() ? 16 * row_blocks : 0);
+  normalizes = product.normalization() != nullptr;
+  moves_registers = consumers > 1 && !normalizes && sums + for_elements + kWorkingRegisters > 152;
+  const int64_t limit = moves_registers              ? 232
+                        : consumers + normalizes > 2 ? 128
+                        : consumers + normalizes > 1 ? 168
+                                                     : 200;
+  registers = sums + kWorkingRegisters;
   early_elements = registers + for_elements <= limit;
   if (early_elements) registers += for_elements;
   early_columns = registers + for_columns <= limit && for_columns <= 32;
   if (early_columns) registers += for_columns;
-  threads = 128 * consumers + (moves_registers ? 128 : 32);
+  threads = 128 * (consumers + normalizes) + (moves_registers ? 128 : 32);
 }
 
 int64_t WgmmaLayout::shared_bytes() const {
-  const int64_t exchange = split > 1 ? tile_rows * tile_columns * 4 : 0;
+  const int64_t exchange = split > 1 ? tile_rows * tile_columns * 4 : normalizes ? 8 * tile_rows : 0;
   return 1024 + stages * (activation_bytes + weight_bytes) + exchange + (2 * stages + 2) * 8;
 }
 
@@ -191,6 +194,7 @@ std::vector<RatedTiling> wgmma_tilings(const Product& product, const Target& tar
     if (product.groups() != 1 ? padded != columns : padded > ceil_div(columns, 32) * 32 * 8 / 7) continue;
     for (const auto [warpgroups, row_blocks, teams] : kTeams) {
       if (row_blocks * tile_columns / 2 > kMaxSumRegisters) continue;
+      if (product.normalization() && (teams * row_blocks > 1 || warpgroups * tile_columns > 256)) continue;
       for (const int64_t split : {1, 2, 3, 4, 6, 8}) {
         if (split > 1 && (teams * row_blocks > 1 || product.normalization())) break;
         WgmmaTiling tiling{warpgroups, row_blocks, teams, tile_columns, chunk_bytes, stage_chunks, 0, split, 0};

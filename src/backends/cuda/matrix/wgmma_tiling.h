@@ -35,7 +35,7 @@ struct WgmmaLayout : WgmmaTiling {
   int64_t run;                             ///< Zero if the tile cannot be divided among the blocks of the split.
   int64_t activation_bytes, weight_bytes;  ///< Of one stage.
   int64_t threads;
-  bool moves_registers, early_columns, early_elements;
+  bool normalizes, moves_registers, early_columns, early_elements;
   int64_t registers;
 
   int64_t shared_bytes() const;
