@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "backends/reference/evaluate.h"
 #include "ir/text.h"
@@ -23,7 +24,7 @@ class ForcedBackend final : public Backend {
   bool has_more() const { return has_more_; }
 
   std::vector<Candidate> candidates(const Problem& problem, const TacticOptions& options) const override {
-    const std::vector<Candidate> all = inner_.candidates(problem, options);
+    const std::vector<Candidate> all = thinned(inner_.candidates(problem, options));
     has_more_ |= rank_ + 1 < all.size();
     return all.empty() ? all : std::vector{all[rank_ < all.size() ? rank_ : 0]};
   }
@@ -38,6 +39,19 @@ class ForcedBackend final : public Backend {
   void compile(std::span<const Choice> choices, CodeStore& code) const override { inner_.compile(choices, code); }
 
  private:
+  /// Of hundreds, those that are the first with some value of some parameter.
+  static std::vector<Candidate> thinned(std::vector<Candidate> candidates) {
+    constexpr size_t kMany = 32;
+    if (candidates.size() <= kMany) return candidates;
+    std::set<std::tuple<std::string, std::string, int64_t>> seen;
+    std::erase_if(candidates, [&](const Candidate& candidate) {
+      const size_t before = seen.size();
+      for (const auto& [name, value] : candidate.tactic.parameters) seen.emplace(candidate.tactic.name, name, value);
+      return seen.size() == before && !candidate.tactic.parameters.empty();
+    });
+    return candidates;
+  }
+
   const Backend& inner_;
   size_t rank_;
   mutable bool has_more_ = false;

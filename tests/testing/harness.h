@@ -22,7 +22,8 @@ struct MatchOptions {
   std::function<Graph(const Graph&)> prepare;
   /// For `are_close`. The default allows for f32 sums in any order, and for approximations of a few last places.
   double tolerance = 1e-5;
-  /// Plans once for each candidate of the step that has most, so that every tactic runs. Otherwise only the first does.
+  /// Plans once for each candidate of the step that has most, so that every tactic runs; of hundreds, enough that each
+  /// value of each parameter does. Otherwise only the first does.
   bool every_tactic = false;
   TacticOptions tactics{.tf32 = false};
   /// Sees each plan before it runs.

@@ -1,0 +1,85 @@
+// Overlapping launches and replayed graphs against plain launches, bit for bit.
+
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <cstring>
+
+#include "backends/devices.h"
+#include "ir/text.h"
+#include "plan/planner.h"
+#include "runtime/host_run.h"
+#include "testing/tensors.h"
+
+namespace ingot {
+namespace {
+
+/// Blocks of two independent branches, so that there are waves and the arena is reused many times over.
+Graph branching_graph() {
+  std::string text = "symbols(n in [1, 4] ~ 2)\ngraph(%x0: f16[n, 20, 20, 32]) {\n";
+  constexpr int kBlocks = 6;
+  for (int i = 0; i < kBlocks; ++i) {
+    text += fmt::format(R"(
+      %w{0} = f16[32, 3, 3, 32]
+      %c{0} = conv(%x{0}, %w{0}) {{pad_before = [1, 1], pad_after = [1, 1]}}
+      %f{0} = cast(%x{0}) {{to = f32}}
+      %p{0} = pool(%f{0}) {{pooling = max, size = [3, 3], pad_before = [1, 1], pad_after = [1, 1]}}
+      %n{0} = normalize(%c{0}) {{axes = [3], epsilon = 1e-5}}
+      %s{0} = sub(%n{0}, %p{0})
+      %x{1} = cast(%s{0}) {{to = f16}})",
+                        i, i + 1);
+  }
+  return parse_graph(text + fmt::format("\nreturn %x{} }}", kBlocks));
+}
+
+class Executors : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (cuda_device_count() == 0) GTEST_SKIP() << "no GPU";
+    device = cuda_device(0);
+    engine = std::make_shared<Engine>(make_plan(graph, device->backend(), {.level = 2, .device = device.get()}),
+                                      Placement{device});
+    setenv("INGOT_CUDA_GRAPH", "0", 1);
+    plain = std::make_unique<Context>(engine);
+    unsetenv("INGOT_CUDA_GRAPH");
+  }
+
+  Graph graph = branching_graph();
+  std::shared_ptr<Device> device;
+  std::shared_ptr<Engine> engine;
+  std::unique_ptr<Context> plain;
+};
+
+TEST_F(Executors, AgreeAsShapesComeAndGo) {
+  Context context(engine);
+  for (uint32_t round = 0; round < 24; ++round) {
+    const std::vector<Tensor> inputs = random_inputs(graph, {{"n", 1 + round % 4}}, round);
+    EXPECT_EQ(run(context, inputs)[0].bytes.text(), run(*plain, inputs)[0].bytes.text()) << "round " << round;
+  }
+}
+
+TEST_F(Executors, AgreeWithNewAddressesWhileEarlierRunsAreInFlight) {
+  constexpr uint32_t kRuns = 12;
+  const size_t bytes = random_inputs(graph)[0].bytes.size();
+  const std::shared_ptr<void> memory(device->allocate(2 * kRuns * bytes), [&](void* each) { device->free(each); });
+  auto slot = [&](uint32_t index) { return static_cast<std::byte*>(memory.get()) + index * bytes; };
+  for (uint32_t i = 0; i < kRuns; ++i)
+    device->copy(slot(i), random_inputs(graph, {}, i)[0].bytes.data(), bytes, nullptr);
+
+  Context context(engine);
+  context.set_input_shape(0, random_inputs(graph)[0].shape);
+  for (uint32_t i = 0; i < kRuns; ++i) {
+    context.set_address(0, slot(i));
+    context.set_address(1, slot(kRuns + i));
+    context.enqueue(nullptr);
+  }
+  for (uint32_t i = 0; i < kRuns; ++i) {
+    std::string actual(bytes, '\0');
+    device->copy(actual.data(), slot(kRuns + i), bytes, nullptr);
+    device->synchronize(nullptr);
+    EXPECT_EQ(actual, run(*plain, random_inputs(graph, {}, i))[0].bytes.text()) << "run " << i;
+  }
+}
+
+}  // namespace
+}  // namespace ingot
