@@ -166,7 +166,7 @@ struct Word<16> {
   using Type = uint4;
 };
 
-/// `from` is aligned like the vector. Never `__restrict__` or `__ldg`: see docs/architecture.md on dependent launch.
+/// `from` is aligned like the vector. Never `__restrict__` or `__ldg`: see docs/cuda.md on launching.
 template <int kCount, class T>
 __device__ __forceinline__ Vector<T, kCount> load(const T* from) {
   using Words =
