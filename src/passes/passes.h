@@ -38,6 +38,10 @@ Graph merge_siblings(const Graph& graph);
 /// needs one token.
 Graph shrink_to_slices(const Graph& graph);
 
+/// Makes one convolution of two whose windows are one pixel and whose results are added, as where a residual block
+/// changes its width. One result then never reaches memory.
+Graph merge_summands(const Graph& graph);
+
 /// Gives narrow operands to products, and notes which results may be stored narrow, wherever that is safe.
 Graph narrow_floats(const Graph& graph, const PassOptions& options);
 

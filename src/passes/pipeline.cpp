@@ -15,8 +15,8 @@ using namespace passes;
 /// Patterns are recovered while they still have the shapes that exporters give them. Weights are folded where a later
 /// pass has to see their values.
 constexpr Graph (*kRewrites[])(const Graph&) = {
-    fold_constants, recover_activations, recover_normalizations, recover_attention, sink_views,    shrink_to_slices,
-    fold_affine,    merge_siblings,      hoist_over_concats,     sink_views,        fold_constants};
+    fold_constants, recover_activations, recover_normalizations, recover_attention,  sink_views, shrink_to_slices,
+    fold_affine,    merge_summands,      merge_siblings,         hoist_over_concats, sink_views, fold_constants};
 
 /// The narrow float that the model itself multiplies in, if any.
 std::optional<DType> exported_precision(const Graph& graph) {

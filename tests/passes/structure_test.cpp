@@ -236,5 +236,19 @@ TEST(Pipeline, TakesALongChainWithoutDeepRecursion) {
   EXPECT_NEAR(result.outputs()[1].value.producer<Constant>()->value.to_doubles()[0], 0.739085, 1e-6);
 }
 
+TEST(MergeSummands, JoinsAStridedShortcutToItsBlock) {
+  const Graph graph = optimized(R"(
+    graph(%x: f32[n, 7, 7, 8], %h: f32[n, 4, 4, 16]) {
+      %v = f32[32, 1, 1, 8]
+      %w = f32[32, 1, 1, 16]
+      %shortcut = conv(%x, %v) {strides = [2, 2]}
+      %main = conv(%h, %w)
+      %biased = add(%main, 0.5)
+      %y = add(%shortcut, %biased)
+      return %y
+    })");
+  EXPECT_EQ(outline(graph), "slice concat conv add");
+}
+
 }  // namespace
 }  // namespace ingot

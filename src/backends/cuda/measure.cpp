@@ -93,8 +93,7 @@ class Bench {
       Chaining chaining = chaining_;
       std::vector<void*> addresses(inputs.size());
       for (int link = 0; link < count; ++link) {
-        for (size_t i = 0; i < inputs.size(); ++i)
-          addresses[i] = inputs[i].first + (getenv("INGOT_X_HOT") ? 0 : link) * inputs[i].stride;
+        for (size_t i = 0; i < inputs.size(); ++i) addresses[i] = inputs[i].first + link * inputs[i].stride;
         const Invocation call{symbols_, addresses, outputs_, workspace, static_cast<uint32_t*>(status_.get()),
                               0,        stream()};
         static_cast<LoadedKernel&>(*kernel).enqueue(call, chaining);

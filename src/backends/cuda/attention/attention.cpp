@@ -194,8 +194,7 @@ class AttentionFamily final : public Family {
         "  static constexpr int kKeyChannels = {}, kValueChannels = {}, kDepth = {}, kWidth = {}, kSharedBytes = {};",
         sizes.key_channels, sizes.value_channels, sizes.depth(tiling), sizes.width(tiling), sizes.shared_bytes(tiling));
     writer.line("  static constexpr bool kCausal = {}, kHasBias = {}, kFiniteMask = {}, kWholeSteps = {};",
-                attention.causal, sizes.has_bias, false,
-                sizes.keys.divisor() % tiling.keys() == 0);
+                attention.causal, sizes.has_bias, false, sizes.keys.divisor() % tiling.keys() == 0);
     writer.line("  static constexpr float kScale = {:a}f;", static_cast<float>(attention.scale));
     writer.line("  static AttentionShape shape(const Params& p) {{ return {{{}, {}, {}, {}}}; }}\n}};",
                 writer.dim(sizes.queries), writer.dim(sizes.keys), writer.dim(sizes.heads),
