@@ -28,11 +28,12 @@ std::shared_ptr<Engine> try_plans(const EngineFile& file, const EngineFile& sour
   std::vector<std::string> others;
   for (const EngineFile::Part& part : source.parts()) {
     if (part.target.empty()) continue;
-    others.push_back(part.release == release() ? part.target
-                                               : fmt::format("{} with Ingot {}", part.target, part.release));
+    others.push_back(part.release == plan_release() ? part.target
+                                                    : fmt::format("{} with Ingot {}", part.target, part.release));
   }
+  if (others.empty()) others.emplace_back("no target");
   reason = fmt::format("the engine was built for {}, not for {} with Ingot {}", fmt::join(others, " and "), target,
-                       release());
+                       plan_release());
   return nullptr;
 } catch (const Error& error) {
   // No other plan would find the memory, or a plugin that is missing or fails.
@@ -46,7 +47,7 @@ std::shared_ptr<Engine> plan_again(const EngineFile& file, const Placement& plac
   const std::string target = placement.device->backend().target();
   const DiskCache cache("plans", kPlanCacheBytes);
   const std::string key =
-      digest(fmt::format("{} {} {} {}", file.model_digest(), release(), target, placement.device->name()));
+      digest(fmt::format("{} {} {} {}", file.model_digest(), plan_release(), target, placement.device->name()));
   if (const std::optional<Blob> kept = cache.find(key)) {
     std::string stale;
     if (auto engine = try_plans(file, EngineFile::read(*kept), placement, log, stale)) {

@@ -170,7 +170,11 @@ void describe_limits(std::string& text, std::string_view what, const std::map<st
 
 }  // namespace
 
-std::string_view release() { return INGOT_RELEASE; }
+// Written by release.cmake.
+extern const char kRelease[], kPlanRelease[];
+
+std::string_view release() { return kRelease; }
+std::string_view plan_release() { return kPlanRelease; }
 
 int64_t EngineFile::Part::bytes() const {
   size_t total = 0;
@@ -222,7 +226,7 @@ std::vector<Blob> EngineFile::serialize() const {
 
 const Part* EngineFile::find(std::string_view kind, std::string_view target) const {
   const auto found = std::ranges::find_if(parts_, [&](const Part& part) {
-    return part.kind == kind && (kind != kPlan || (part.target == target && part.release == release()));
+    return part.kind == kind && (kind != kPlan || (part.target == target && part.release == plan_release()));
   });
   return found == parts_.end() ? nullptr : &*found;
 }
@@ -255,7 +259,7 @@ std::vector<Plan> EngineFile::plans(std::string_view target) const {
 void EngineFile::set_plans(std::span<const Plan> plans) {
   Part part = make_part(kPlan, encode_plans(plans));
   part.target = plans.front().target;
-  part.release = release();
+  part.release = plan_release();
   remove_plans(part.target);
   // In the order of their targets, so that the bytes do not depend on the order in which plans were added.
   const auto place = std::ranges::find_if(parts_, [&](const Part& other) { return other.target > part.target; });
@@ -269,7 +273,7 @@ void EngineFile::remove_plans(std::string_view target) {
 std::vector<std::string> EngineFile::targets() const {
   std::vector<std::string> targets;
   for (const Part& part : parts_) {
-    if (part.kind == kPlan && part.release == release()) targets.push_back(part.target);
+    if (part.kind == kPlan && part.release == plan_release()) targets.push_back(part.target);
   }
   return targets;
 }

@@ -12,8 +12,10 @@
 
 namespace ingot {
 
-/// This release of Ingot, such as "0.1.0". Plans are tied to it.
+/// This release of Ingot, such as "0.1.0".
 std::string_view release();
+/// The same with a digest of the back ends' sources, such as "0.1.0+5d41402a". Plans are tied to it.
+std::string_view plan_release();
 
 /// An engine as bytes: a manifest, the portable graph, its weights, and plans for any number of targets.
 /// docs/engine-format.md has the layout.

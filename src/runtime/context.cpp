@@ -267,8 +267,8 @@ struct Context::State {
     output.bytes = bytes;
     // Plans assume that no step overwrites an input.
     const auto overlaps = [&](const Binding& input) { return overlap(input, output); };
-    return is_aligned(memory) && std::ranges::none_of(std::span(bindings).first(input_count), overlaps) ? memory
-                                                                                                        : nullptr;
+    const bool overwrites = std::ranges::any_of(std::span(bindings).first(input_count), overlaps);
+    return session->machine.accepts(memory) && !overwrites ? memory : nullptr;
   }
 
   void deliver_outputs() {

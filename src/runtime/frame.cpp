@@ -36,6 +36,11 @@ Error in_layer(const Error& error, const Step& step) {
 
 }  // namespace
 
+bool Machine::accepts(const void* address) const {
+  return is_aligned(address) ||
+         (device().uses_host_memory() && reinterpret_cast<uintptr_t>(address) % alignof(std::max_align_t) == 0);
+}
+
 void Machine::copy(void* to, const void* from, int64_t bytes) const {
   if (bytes > 0) device().copy(to, from, bytes, stream);
 }
@@ -164,7 +169,7 @@ void Frame::test(std::span<const Step* const> checks) const {
 void Frame::set_input(int index, void* address) {
   for (const int buffer : input_buffers_[index]) {
     bases_[buffer] = static_cast<std::byte*>(address);
-    if (is_aligned(address)) continue;
+    if (machine_.accepts(address)) continue;
     const int64_t bytes = program_.buffers[buffer].bytes.evaluate(machine_.symbols);
     bases_[buffer] = own_memory_[buffer].reserve(machine_, bytes);
     machine_.copy(bases_[buffer], address, bytes);

@@ -20,6 +20,8 @@ struct Machine {
   Stream stream = nullptr;       ///< Of the run in progress.
 
   Device& device() const { return *placement.device; }
+  /// Whether a buffer may start there. Kernels on the host ask for no more than malloc gives.
+  bool accepts(const void* address) const;
   void copy(void* to, const void* from, int64_t bytes) const;
   /// Waits for the device.
   void read(void* host, const void* from, int64_t bytes) const;

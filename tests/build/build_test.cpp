@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "backends/devices.h"
+#include "engine/codec.h"
 #include "ir/text.h"
 #include "support/system.h"
 #include "testing/engines.h"
@@ -153,6 +154,21 @@ TEST_F(Engines, CatchEveryFlippedByte) {
     ASSERT_THAT(failure_of([&] { EngineFile::read(Blob::copy_of(bytes)).verify(); }), HasSubstr("damaged")) << i;
     bytes[i] ^= 0x10;
   }
+}
+
+TEST_F(Engines, RefuseNonsenseBehindSoundChecksums) {
+  std::vector<Blob> blobs = encode_plans(build().plans("reference"));
+  const std::string sound(blobs.front().text());
+  int refused = 0;
+  for (size_t i = 0; i < sound.size(); ++i) {
+    for (const int change : {0x01, 0x04, 0x80}) {
+      std::string description = sound;
+      description[i] = static_cast<char>(description[i] ^ change);
+      blobs.front() = Blob::copy_of(description);
+      refused += failure_of([&] { decode_plans(blobs); }) != failure_of([] {});
+    }
+  }
+  EXPECT_GT(refused, sound.size() / 4);
 }
 
 TEST_F(Engines, CheckOnlyThePartsThatTheyUse) {

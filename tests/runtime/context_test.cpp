@@ -6,10 +6,24 @@
 #include <thread>
 
 #include "backends/devices.h"
+#include "backends/reference/host_device.h"
 #include "ir/text.h"
 #include "plan/planner.h"
 #include "runtime/host_run.h"
 #include "testing/engines.h"
+
+static thread_local int64_t allocations = 0;
+
+void* operator new(size_t size, const std::nothrow_t& /*tag*/) noexcept {
+  ++allocations;
+  return std::malloc(size);
+}
+void* operator new(size_t size) {
+  if (void* memory = operator new(size, std::nothrow)) return memory;
+  throw std::bad_alloc();
+}
+void operator delete(void* memory) noexcept { std::free(memory); }
+void operator delete(void* memory, size_t /*size*/) noexcept { std::free(memory); }
 
 namespace ingot {
 namespace {
@@ -237,6 +251,34 @@ TEST(Engine, ServesManyThreads) {
       }
     });
   }
+}
+
+TEST(Context, AllocatesNothingOnceItIsWarm) {
+  /// Does no work of its own, so that only the runtime is observed.
+  struct Idle final : Kernel {
+    void run(const Invocation& /*call*/) override {}
+    std::unique_ptr<Kernel> clone() const override { return std::make_unique<Idle>(); }
+  };
+  struct IdleDevice final : HostDevice {
+    const Backend& backend() const override { return reference_device()->backend(); }
+    std::string name() const override { return "idle"; }
+    std::unique_ptr<Kernel> load(const Choice&, std::span<void* const>, const CodeStore&) override {
+      return std::make_unique<Idle>();
+    }
+  };
+  Context context(std::make_shared<Engine>(plan_of(kSums), Placement{std::make_shared<IdleDevice>()}));
+  alignas(256) std::array<std::array<float, 64>, 3> memory{};
+  const auto infer = [&](int64_t i) {
+    context.set_input_shape(0, std::array{1 + i % 3});
+    context.set_address(0, memory[i % 2].data());
+    context.set_address(1, memory[2].data());
+    context.enqueue(nullptr);
+  };
+  infer(0);
+  const int64_t before = allocations;
+  for (int64_t i = 0; i < 10; ++i) infer(i);
+  EXPECT_EQ(allocations, before);
+  EXPECT_GT(before, 0);
 }
 
 /// Refuses one allocation, and counts those that are still held.

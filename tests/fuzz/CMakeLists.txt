@@ -1,0 +1,12 @@
+# Each file is a libFuzzer target: `cmake --preset fuzz`, then build and run NAME_fuzzer. Other presets only compile it.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+foreach(source IN LISTS sources)
+  cmake_path(GET source STEM name)
+  if(CMAKE_CXX_FLAGS_RELEASE MATCHES "fuzzer-no-link")
+    add_executable(${name}_fuzzer ${source})
+    target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(${name}_fuzzer OBJECT ${source})
+  endif()
+  target_link_libraries(${name}_fuzzer PRIVATE ingot_options ingot_core)
+endforeach()
