@@ -1,0 +1,2 @@
+ingot_test(api ingot ingot_onnx)
+add_dependencies(api_test ingot_cpu)
