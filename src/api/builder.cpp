@@ -70,6 +70,7 @@ void refuse_what_is_absent(const Choices& choices) {
         .hint("load them with IPluginRegistry::loadLibrary before the engine");
   }
   if (choices.has(kERROR_ON_TIMING_CACHE_MISS)) unsupported("kERROR_ON_TIMING_CACHE_MISS is not supported");
+  if (choices.has(kDISTRIBUTIVE_INDEPENDENCE)) unsupported("kDISTRIBUTIVE_INDEPENDENCE is not supported");
 }
 
 Settings settings_of(const Choices& choices, const Network& network) {

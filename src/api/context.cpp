@@ -28,10 +28,10 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
         shared_(std::move(shared)),
         own_handle_(make_engine(shared_, parent)),
         allocators_(shared_->port_count()),
-        context_(shared_->engine, memory) {}
-  const Context& context() const { return context_; }
+        context_(std::make_shared<Context>(shared_->engine, memory)) {}
+  std::shared_ptr<const Context> context() const { return context_; }
   bool check_status() noexcept {
-    return attempt("checkStatus", [&] { context_.check_status(); });
+    return attempt("checkStatus", [&] { context_->check_status(); });
   }
 
   const nv::ICudaEngine& getEngine() const noexcept override {
@@ -44,12 +44,12 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
   const char* getName() const noexcept override { return name_.c_str(); }
 
   bool setOptimizationProfileAsync(int32_t profile, cudaStream_t /*stream*/) noexcept override {
-    return attempt(__func__, [&] { context_.set_profile(profile); });
+    return attempt(__func__, [&] { context_->set_profile(profile); });
   }
-  int32_t getOptimizationProfile() const noexcept override { return context_.profile(); }
+  int32_t getOptimizationProfile() const noexcept override { return context_->profile(); }
 
   bool setInputShape(const char* name, const nv::Dims& dims) noexcept override {
-    return attempt(__func__, [&] { context_.set_input_shape(port(name), to_ints(dims)); });
+    return attempt(__func__, [&] { context_->set_input_shape(port(name), to_ints(dims)); });
   }
   nv::Dims getTensorShape(const char* name) const noexcept override {
     return attempt(__func__, kNoDims, [&] { return dims_of(port(name)); });
@@ -65,28 +65,28 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
   }
   int32_t inferShapes(int32_t capacity, const char** names) noexcept override {
     return attempt(__func__, -1, [&] {
-      const std::vector<int> missing = context_.missing_inputs();
+      const std::vector<int> missing = context_->missing_inputs();
       for (int i = 0; names && i < std::min<int64_t>(capacity, std::ssize(missing)); ++i) {
         names[i] = ports()[missing[i]].name.c_str();
       }
-      context_.shape(shared_->port_count() - 1);  // Throws if the inputs conflict.
+      context_->shape(shared_->port_count() - 1);  // Throws if the inputs conflict.
       return static_cast<int32_t>(missing.size());
     });
   }
   int64_t getMaxOutputSize(const char* name) const noexcept override {
-    return attempt(__func__, int64_t{-1}, [&] { return context_.max_output_bytes(port(name)); });
+    return attempt(__func__, int64_t{-1}, [&] { return context_->max_output_bytes(port(name)); });
   }
 
   bool setTensorAddress(const char* name, void* address) noexcept override {
-    return attempt(__func__, [&] { context_.set_address(port(name), address); });
+    return attempt(__func__, [&] { context_->set_address(port(name), address); });
   }
   const void* getTensorAddress(const char* name) const noexcept override {
-    return attempt(__func__, [&] { return context_.address(port(name)); });
+    return attempt(__func__, [&] { return context_->address(port(name)); });
   }
   bool setOutputAllocator(const char* name, nv::IOutputAllocator* allocator) noexcept override {
     return attempt(__func__, [&] {
       const int index = port(name);
-      context_.set_output_allocator(index, allocator ? &allocators_[index] : nullptr);
+      context_->set_output_allocator(index, allocator ? &allocators_[index] : nullptr);
       allocators_[index].client = allocator;
     });
   }
@@ -96,10 +96,10 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
 
   void setDeviceMemory(void* memory) noexcept override { setDeviceMemoryV2(memory, shared_->engine->context_bytes()); }
   void setDeviceMemoryV2(void* memory, int64_t size) noexcept override {
-    attempt(__func__, [&] { context_.set_device_memory(memory, size); });
+    attempt(__func__, [&] { context_->set_device_memory(memory, size); });
   }
   size_t updateDeviceMemorySizeForShapes() noexcept override {
-    return shared_->engine->context_bytes(context_.profile());
+    return shared_->engine->context_bytes(context_->profile());
   }
 
   bool enqueueV3(cudaStream_t stream) noexcept override {
@@ -108,7 +108,7 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
   bool executeV2(void* const* bindings) noexcept override {
     return attempt(__func__, [&] {
       // TensorRT 10 has one block of bindings. A client that sets shapes by binding index has one for each profile.
-      bind(bindings, uses_binding_indices_ ? context_.profile() : 0);
+      bind(bindings, uses_binding_indices_ ? context_->profile() : 0);
       run(nullptr, nullptr, true);
     });
   }
@@ -123,7 +123,7 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
       const auto note = [this](const Step& step, int /*index*/, double milliseconds) {
         times_.emplace_back(step_name(step), static_cast<float>(milliseconds));
       };
-      context_.set_profiler(profiler ? note : Profiler());
+      context_->set_profiler(profiler ? note : Profiler());
       profiler_ = profiler;
     });
   }
@@ -138,7 +138,7 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
 
   bool setBindingDimensions(int32_t binding, const nv::Dims& dims) noexcept override {
     uses_binding_indices_ = binding >= shared_->port_count();
-    return attempt(__func__, [&] { context_.set_input_shape(shared_->port_of_binding(binding), to_ints(dims)); });
+    return attempt(__func__, [&] { context_->set_input_shape(shared_->port_of_binding(binding), to_ints(dims)); });
   }
   nv::Dims getBindingDimensions(int32_t binding) const noexcept override {
     return attempt(__func__, kNoDims, [&] { return dims_of(shared_->port_of_binding(binding)); });
@@ -153,12 +153,12 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
       require(input.is_shape_tensor && values, "'{}' is not a shape tensor, or its values are null", input.name);
       const Ints wide(values, values + product(to_shape(input.shape)).typical());
       Tensor& kept = shape_bindings_[index] = Tensor::from_integers(input.dtype, input.shape, wide);
-      context_.set_address(index, kept.bytes.mutable_data());
+      context_->set_address(index, kept.bytes.mutable_data());
     });
   }
   bool enqueueV2(void* const* bindings, cudaStream_t stream, cudaEvent_t* consumed) noexcept override {
     return attempt(__func__, [&] {
-      bind(bindings, context_.profile());
+      bind(bindings, context_->profile());
       run(stream, consumed ? *consumed : nullptr, debug_sync_);
     });
   }
@@ -172,14 +172,14 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
  private:
   const std::vector<Port>& ports() const { return shared_->manifest().ports; }
   int port(const char* name) const { return shared_->port_named(name); }
-  nv::Dims dims_of(int port) const { return shared_->visible_dims(context_.shape(port)); }
+  nv::Dims dims_of(int port) const { return shared_->visible_dims(context_->shape(port)); }
   nv::Dims strides_of(int port) const {
     const Ints shape = to_ints(dims_of(port));
     require(!std::ranges::contains(shape, -1), "the shape of '{}' is not known yet", ports()[port].name);
     return to_dims(dense_strides(to_shape(shape)));
   }
   bool misses(bool shape_tensors) const {
-    return std::ranges::any_of(context_.missing_inputs(),
+    return std::ranges::any_of(context_->missing_inputs(),
                                [&](int input) { return ports()[input].is_shape_tensor == shape_tensors; });
   }
 
@@ -187,13 +187,13 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
     require(bindings != nullptr, "the array of bindings is null");
     const int count = shared_->port_count();
     for (int i = 0; i < count; ++i) {
-      if (!shape_bindings_.contains(i)) context_.set_address(i, bindings[block * count + i]);
+      if (!shape_bindings_.contains(i)) context_->set_address(i, bindings[block * count + i]);
     }
   }
 
   void set_batch(int batch) {
     if (!shared_->has_implicit_batch()) {
-      const Ints first = context_.shape(0);
+      const Ints first = context_->shape(0);
       if (batch == 1 || (!first.empty() && first.front() == batch)) return;
       throw Error(ErrorCode::kInvalidArgument, "the batch is {}, but this engine has its batch in its shapes", batch)
           .hint("call IBuilder::setMaxBatchSize before the build, or run with enqueueV3");
@@ -203,13 +203,13 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
     for (int i = 0; ports()[i].is_input; ++i) {
       Ints shape = ports()[i].shape;
       shape.front() = batch;
-      context_.set_input_shape(i, shape);
+      context_->set_input_shape(i, shape);
     }
   }
 
   void run(cudaStream_t stream, cudaEvent_t consumed, bool wait) {
     times_.clear();
-    wait ? context_.execute(stream) : context_.enqueue(stream);
+    wait ? context_->execute(stream) : context_->enqueue(stream);
     if (consumed && !shared_->engine->placement().device->uses_host_memory()) {
       INGOT_CUDA(cuEventRecord, consumed, stream);
     }
@@ -225,7 +225,7 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
   std::unique_ptr<nv::ICudaEngine> own_handle_;
   std::vector<ClientOutputAllocator> allocators_;
   std::map<int, Tensor> shape_bindings_;
-  Context context_;
+  std::shared_ptr<Context> context_;
 
   std::string name_;
   cudaEvent_t input_consumed_ = nullptr;
@@ -244,7 +244,7 @@ nv::IExecutionContext* make_context(std::shared_ptr<SharedEngine> shared, nv::Ex
   return new ExecutionContext(std::move(shared), by_user ? Context::Memory::user : Context::Memory::own, parent);
 }
 
-const Context& context_of(const nv::IExecutionContext& context) {
+std::shared_ptr<const Context> context_of(const nv::IExecutionContext& context) {
   return static_cast<const ExecutionContext&>(context).context();
 }
 

@@ -5,7 +5,8 @@
 
 namespace ingot::api {
 
-const Context& context_of(const nv::IExecutionContext& context);
+/// Shared so that an inspector can tell when the client has deleted it.
+std::shared_ptr<const Context> context_of(const nv::IExecutionContext& context);
 const Reporter& reporter_of(const nv::IExecutionContext& context);
 
 }  // namespace ingot::api

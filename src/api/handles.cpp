@@ -125,7 +125,8 @@ NetworkTensor& Definition::tensor_of(const nv::ITensor* tensor) const {
 
 // A parsed model always has its batch in its shapes.
 std::optional<int64_t> Definition::max_implicit_batch() const {
-  if (flags != 0 || own_layers_ != network.layers().size() || (*max_batch_ == 0 && !implies_batch)) return std::nullopt;
+  if (flags != 0 || added_layers_.size() != network.layers().size() || (*max_batch_ == 0 && !implies_batch))
+    return std::nullopt;
   return std::max(*max_batch_, 1);
 }
 

@@ -28,11 +28,12 @@ class Definition {
   template <class Handle, class Kind>
   Handle* add(std::unique_ptr<Kind> layer, int outputs, auto&... extra) {
     const auto handle = std::make_shared<Handle>(*this, *layer, extra...);
-    layers_[&network.add_layer(std::move(layer), outputs)] = handle;
-    ++own_layers_;
+    layers_[added_layers_.emplace_back(&network.add_layer(std::move(layer), outputs))] = handle;
     return handle.get();
   }
 
+  /// Those that do not come from the parser.
+  std::span<const Layer* const> added_layers() const { return added_layers_; }
   std::optional<int64_t> max_implicit_batch() const;
   /// The network, ready for questions about its tensors.
   Network& previewed();
@@ -47,7 +48,7 @@ class Definition {
 
  private:
   std::shared_ptr<const int32_t> max_batch_;
-  size_t own_layers_ = 0;
+  std::vector<const Layer*> added_layers_;
   std::unordered_map<const NetworkTensor*, std::shared_ptr<nv::ITensor>> tensors_;
   std::unordered_map<const Layer*, std::shared_ptr<nv::ILayer>> layers_;
 };

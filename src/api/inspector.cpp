@@ -158,11 +158,12 @@ class Inspector final : public Reporting<nv::IEngineInspector> {
 
   bool setExecutionContext(const nv::IExecutionContext* context) noexcept override {
     return attempt(__func__, [&] {
-      require(!context || &context_of(*context).engine() == &engine(), "the context belongs to another engine");
-      context_ = context;
+      require(!context || &context_of(*context)->engine() == &engine(), "the context belongs to another engine");
+      handle_ = context;
+      context_ = context ? context_of(*context) : nullptr;
     });
   }
-  const nv::IExecutionContext* getExecutionContext() const noexcept override { return context_; }
+  const nv::IExecutionContext* getExecutionContext() const noexcept override { return context() ? handle_ : nullptr; }
 
   const char* getLayerInformation(int32_t index, nv::LayerInformationFormat format) const noexcept override {
     return attempt(__func__, [&] {
@@ -185,11 +186,12 @@ class Inspector final : public Reporting<nv::IEngineInspector> {
 
  private:
   const Engine& engine() const { return *shared_->engine; }
-  const Context* context() const { return context_ ? &context_of(*context_) : nullptr; }
+  const Context* context() const { return context_.lock().get(); }
   const char* keep(std::string text) const { return (text_ = std::move(text)).c_str(); }
 
   std::shared_ptr<SharedEngine> shared_;
-  const nv::IExecutionContext* context_ = nullptr;
+  const nv::IExecutionContext* handle_ = nullptr;
+  std::weak_ptr<const Context> context_;
   mutable std::string text_;
 };
 
@@ -203,7 +205,7 @@ nv::IEngineInspector* make_inspector(std::shared_ptr<SharedEngine> shared, const
 
 nvinfer1::IHostMemory* ingot::describeLayers(nvinfer1::IExecutionContext& context) noexcept {
   return api::reporter_of(context).attempt(__func__, [&] {
-    const Context& inner = api::context_of(context);
+    const Context& inner = *api::context_of(context);
     return api::host_memory(Blob::copy_of(api::engine_json(inner.engine(), &inner)));
   });
 }

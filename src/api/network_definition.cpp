@@ -1,6 +1,7 @@
 #include "api/network_definition.h"
 
 #include <algorithm>
+#include <set>
 
 #include "api/layer_handles.h"
 #include "api/scopes.h"
@@ -296,6 +297,11 @@ const Network& checked_network(const nv::INetworkDefinition& network) {
       unsupported("'{}' does not allow TensorFormat::kLINEAR, which is the one format of inputs and outputs",
                   tensor->name);
     }
+  }
+  // Weights are refitted by the names of their layers. A parsed node's weights have names of their own.
+  std::set<std::string_view> names;
+  for (const Layer* layer : definition.added_layers()) {
+    require(names.insert(layer->name).second, "two layers are named '{}'", layer->name);
   }
   return definition.network;
 }

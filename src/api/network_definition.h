@@ -13,7 +13,7 @@ namespace ingot::api {
 nv::INetworkDefinition* make_network(nv::NetworkDefinitionCreationFlags flags, std::shared_ptr<const int32_t> max_batch,
                                      const Reporter& parent);
 
-/// Throws if an input or output asks for a format that Ingot does not have.
+/// Throws if an input or output asks for a format that Ingot does not have, or if layers share a name.
 const Network& checked_network(const nv::INetworkDefinition& network);
 /// Set if the batch is implicit.
 std::optional<int64_t> max_implicit_batch(const nv::INetworkDefinition& network);

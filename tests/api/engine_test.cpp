@@ -167,7 +167,12 @@ TEST_F(Engines, ProfilerAndInspectorAgree) {
         std::string(inspector->getLayerInformation(i, LayerInformationFormat::kJSON)).contains(profiler.names[i]));
   }
   const std::string lines = inspector->getEngineInformation(LayerInformationFormat::kONELINE);
-  EXPECT_TRUE(lines.contains("Name: conv")) << lines;
+  EXPECT_TRUE(lines.contains("Convolution")) << lines;
+
+  ASSERT_TRUE(inspector->setExecutionContext(context.get()));
+  context.reset();
+  EXPECT_EQ(inspector->getExecutionContext(), nullptr);
+  EXPECT_EQ(inspector->getEngineInformation(LayerInformationFormat::kONELINE), lines);
 }
 
 TEST_F(Engines, ObjectsGoInAnyOrderAndReturnTheirMemory) {
@@ -299,6 +304,11 @@ TEST_F(Engines, MisuseSaysWhatToChange) {
   EXPECT_FALSE(build());
   EXPECT_TRUE(logger.said("kLINEAR"));
   x.setAllowedFormats(1);
+  auto* twin = network->addIdentity(x);
+  twin->setName(layer->getName());
+  EXPECT_FALSE(build());
+  EXPECT_TRUE(logger.said("two layers are named"));
+  twin->setName("twin");
   config->setDefaultDeviceType(DeviceType::kDLA);
   EXPECT_FALSE(build());
   EXPECT_TRUE(logger.said("no DLA"));
