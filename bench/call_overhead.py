@@ -5,10 +5,12 @@ import timeit
 from collections.abc import Callable
 
 import numpy as np
+import onnx.parser
 
-import ingotrt as trt
+import ingotrt
 
 CALLS = 100
+MODEL = '<ir_version: 9, opset_import: ["" : 20]> relu (float[4] x) => (float[4] y) { y = Relu(x) }'
 
 
 def best_microseconds(call: Callable[[], object]) -> float:
@@ -19,12 +21,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gpu", action="store_true", help="call with PyTorch tensors on GPU 0, not NumPy on the CPU")
     on_gpu = parser.parse_args().gpu
-    trt.set_device(0 if on_gpu else "cpu")
-    builder = trt.Builder(trt.Logger())
-    network = builder.create_network()
-    relu = network.add_activation(network.add_input("x", trt.float32, (4,)), trt.ActivationType.RELU)
-    network.mark_output(relu.get_output(0))
-    engine = trt.Engine(builder.build_engine_with_config(network, builder.create_builder_config()))
+    ingotrt.set_device(0 if on_gpu else "cpu")
+    engine = ingotrt.build(onnx.parser.parse_model(MODEL).SerializeToString())
 
     if on_gpu:
         import torch
