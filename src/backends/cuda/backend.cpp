@@ -9,6 +9,7 @@
 #include "backends/cuda/lower.h"
 #include "backends/cuda/matrix/families.h"
 #include "backends/devices.h"
+#include "plan/fusion.h"
 #include "support/error.h"
 #include "support/system.h"
 
@@ -24,6 +25,7 @@ const std::vector<const Family*>& families() {
   static const std::vector<const Family*> kFamilies = [] {
     std::vector<const Family*> all{&wgmma_family(), &tiled_family(), &attention_family()};
     all.insert(all.end(), generic_families().begin(), generic_families().end());
+    all.insert(all.end(), block_families().begin(), block_families().end());
     all.insert(all.end(), library_families().begin(), library_families().end());
     return all;
   }();
@@ -45,7 +47,10 @@ class Rules final : public FusionRules {
   }
 
   std::vector<const Node*> fused_block(const Node& core, const Uses& uses) const override {
-    return cuda::fused_block(core, uses, target_);
+    for (const BlockFamily* family : block_families()) {
+      if (auto nodes = family->claim(core, uses, target_); !nodes.empty()) return nodes;
+    }
+    return {};
   }
 
   bool reads_in_place(const Node& core, int input, const Operand& operand) const override {
@@ -78,7 +83,9 @@ class CudaBackend final : public Backend {
 
   std::vector<Candidate> candidates(const Problem& problem, const TacticOptions& options) const override {
     std::vector<Candidate> all;
+    const bool is_block = std::ranges::count_if(problem.group->nodes(), is_core, &Node::op) > 1;
     for (const Family* family : families()) {
+      if (is_block != std::ranges::contains(block_families(), family)) continue;
       std::ranges::move(family->candidates(problem, target_, options), std::back_inserter(all));
     }
     for (Candidate& candidate : all) candidate.estimate_us += kLaunchUs;

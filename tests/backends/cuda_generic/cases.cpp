@@ -253,6 +253,36 @@ std::span<const Case> cases() {
         %z = add(%y, %r)
         return %z
       })"},
+    {"expansion_in_tiles", R"(
+      symbols(n in [1, 4] ~ 2)
+      graph(%x: f16[n, 45, 38, 24]) {
+        %w1 = f16[72, 1, 1, 24]
+        %c1 = conv(%x, %w1)
+        %bias = f32[1, 1, 1, 72]
+        %b = broadcast(%bias) {shape = [n, 45, 38, 72]}
+        %a = add(%c1, %b)
+        %r = relu(%a)
+        %wide = cast(%r) {to = f16}
+        %w2 = f16[72, 3, 3, 1]
+        %c2 = conv(%wide, %w2) {groups = 72, strides = [2, 2], pad_before = [1, 0], pad_after = [1, 1]}
+        %y = max(%c2, -1)
+        return %y
+      })", {}, kRoundsInside},
+    {"expansion_of_a_small_image", R"(
+      symbols(n in [1, 4] ~ 1)
+      graph(%x: bf16[n, 7, 7, 80]) {
+        %w1 = bf16[100, 1, 1, 80]
+        %c1 = conv(%x, %w1)
+        %bias = f32[1, 1, 1, 100]
+        %b = broadcast(%bias) {shape = [n, 7, 7, 100]}
+        %a = add(%c1, %b)
+        %r = relu(%a)
+        %wide = cast(%r) {to = bf16}
+        %w2 = bf16[100, 5, 5, 1]
+        %c2 = conv(%wide, %w2) {groups = 100, strides = [1, 1], pad_before = [2, 2], pad_after = [2, 2]}
+        %y = max(%c2, -1)
+        return %y
+      })", {}, kRoundsInside},
     {"integer_batched_product", R"(
       symbols(k in [0, 20] ~ 9)
       graph(%a: i64[2, 3, 5, k], %b: i64[2, 3, k, 6]) {

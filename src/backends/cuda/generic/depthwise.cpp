@@ -13,7 +13,6 @@ namespace ingot::cuda {
 namespace {
 
 constexpr int64_t kThreads = 128;
-constexpr int64_t kRegisters = 65536;
 constexpr std::array<int64_t, 4> kResidentBlocks{8, 6, 4, 3};
 constexpr std::array<int64_t, 4> kPatchSides{1, 2, 4, 7};
 constexpr int64_t kMostHeldTaps = 49;
@@ -173,7 +172,8 @@ std::optional<Candidate> assess(const Problem& problem, Tactic tactic, const Tar
   const int64_t outputs = rows.outputs * columns.outputs * channels;
   const int64_t registers = 16 + ahead * row_registers + (taps - wide_taps) * vector_registers +
                             (outputs + wide_taps * channels) * size_of(core.results[0].dtype) / 4;
-  if (registers * kThreads * tactic["resident"] > kRegisters || outputs * taps > kMostProducts) return std::nullopt;
+  if (registers * kThreads * tactic["resident"] > kRegistersPerMultiprocessor || outputs * taps > kMostProducts)
+    return std::nullopt;
 
   const int64_t loads = rows.inputs() * columns.inputs() + taps;
   const auto layers = static_cast<double>(patches.layers());
@@ -253,7 +253,9 @@ class DepthwiseFamily final : public Family {
                                      static_cast<int>(config["resident"]))};
   }
 
-  bool packs(const Choice& choice, int input) const override { return is_weights(*choice.problem, input); }
+  bool packs(const Choice& choice, int input) const override {
+    return is_weights(*choice.problem, *choice.problem->core(), input);
+  }
 
   Blob pack(const Choice& /*choice*/, int /*input*/, const Tensor& value) const override {
     return transposed(value, packed_order(static_cast<int>(value.shape.size()))).bytes;

@@ -39,7 +39,6 @@ struct Depthwise {
     status.report(p);
   }
 
- private:
   static constexpr int kRows = (Config::kHeight - 1) * Config::kRowStride + Config::kTapRows;
 
   static __device__ __forceinline__ void add_layer(const Weights& weights, const Array<Pixels, kRows>& pixels,
@@ -57,6 +56,7 @@ struct Depthwise {
     }
   }
 
+ private:
   template <class Row, class Taps>
   static __device__ __forceinline__ void add_row(int row, const Row& pixels, const Taps& taps, Sums& sums) {
     constexpr int kChannels = Config::kChannels;

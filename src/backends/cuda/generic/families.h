@@ -16,11 +16,19 @@ std::span<const Family* const> generic_families();
 /// Whether a composite is better left whole than decomposed.
 bool runs_composite(const Node& node);
 
-/// The nodes, from `core` on, of a squeeze-and-excite block that is better run as one group. Else empty.
-std::vector<const Node*> fused_block(const Node& core, const Uses& uses, const Target& target);
+/// A family for a pattern of several cores. No other family is asked about such a group.
+class BlockFamily : public Family {
+ public:
+  /// As FusionRules::fused_block. It claims only what it then has candidates for.
+  virtual std::vector<const Node*> claim(const Node& core, const Uses& uses, const Target& target) const = 0;
+};
+
+std::span<const BlockFamily* const> block_families();
+
+const BlockFamily& gate_family();
+const BlockFamily& expand_family();
 
 const Family& pointwise_family();
-const Family& gate_family();
 const Family& reduce_family();
 const Family& rows_family();
 const Family& depthwise_family();

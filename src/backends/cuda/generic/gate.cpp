@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/cuda/generic/excitation.h"
+#include "backends/cuda/generic/blocks.h"
 #include "backends/cuda/generic/families.h"
 #include "backends/cuda/generic/tile.h"
 #include "backends/cuda/generic/tiling.h"
@@ -210,9 +210,23 @@ std::optional<Excitation> excitation_of(const Problem& problem) {
   return problem.core() ? Excitation::match(*problem.core(), Uses(*problem.group)) : std::nullopt;
 }
 
-class GateFamily final : public Family {
+class GateFamily final : public BlockFamily {
  public:
   std::string_view name() const override { return "gate"; }
+
+  std::vector<const Node*> claim(const Node& core, const Uses& uses, const Target& target) const override {
+    const std::optional<Excitation> block =
+        target.has_dependent_launch() ? Excitation::match(core, uses) : std::nullopt;
+    if (!block) return {};
+    const Sizes sizes(*block);
+    // One cluster must get through an image quickly. With many images, each cluster's own reading of the weights must
+    // cost less than the pass over the image that fusion saves.
+    constexpr int64_t kLargestImage = 1 << 20;
+    const int64_t elements = sizes.pixels.typical() * sizes.channels;
+    const bool is_latency_bound = sizes.image[0].typical() * kClusterBlocks <= target.multiprocessors;
+    const bool pays = is_latency_bound || sizes.pixels.typical() >= 8 * (sizes.units + sizes.steps);
+    return elements <= kLargestImage && pays && !divisions(sizes).empty() ? block->nodes : std::vector<const Node*>();
+  }
 
   std::vector<Candidate> candidates(const Problem& problem, const Target& target,
                                     const TacticOptions& /*options*/) const override {
@@ -245,20 +259,7 @@ class GateFamily final : public Family {
 
 }  // namespace
 
-std::vector<const Node*> fused_block(const Node& core, const Uses& uses, const Target& target) {
-  const std::optional<Excitation> block = target.has_dependent_launch() ? Excitation::match(core, uses) : std::nullopt;
-  if (!block) return {};
-  const Sizes sizes(*block);
-  // One cluster must get through an image quickly. With many images, each cluster's own reading of the weights must
-  // cost less than the pass over the image that fusion saves.
-  constexpr int64_t kLargestImage = 1 << 20;
-  const int64_t elements = sizes.pixels.typical() * sizes.channels;
-  const bool is_latency_bound = sizes.image[0].typical() * kClusterBlocks <= target.multiprocessors;
-  const bool pays = is_latency_bound || sizes.pixels.typical() >= 8 * (sizes.units + sizes.steps);
-  return elements <= kLargestImage && pays && !divisions(sizes).empty() ? block->nodes : std::vector<const Node*>();
-}
-
-const Family& gate_family() {
+const BlockFamily& gate_family() {
   static const GateFamily kFamily;
   return kFamily;
 }

@@ -204,8 +204,9 @@ class GemvFamily final : public Family {
 
     const Value right = product.core().inputs[1];
     const std::optional<Grain> grain = grain_of(problem, right);
-    const bool is_by_column = product.core().op.is<MatMul>() && !is_weights(problem, stored_input(problem, right)) &&
-                              grain && grain->axis == right.rank() - 1;
+    const bool is_by_column = product.core().op.is<MatMul>() &&
+                              !is_weights(problem, product.core(), stored_input(problem, right)) && grain &&
+                              grain->axis == right.rank() - 1;
     const int64_t rows = even_share(product.rows().typical(), kFewRows);
     const int64_t along = is_by_column ? 1 : vector_width(right.dtype(), product.steps());
     const int64_t columns = is_by_column ? vector_width(right.dtype(), product.columns()) : rows > 2 ? 2 : 1;
@@ -236,7 +237,7 @@ class GemvFamily final : public Family {
   }
 
   bool packs(const Choice& choice, int input) const override {
-    return choice.problem->core()->op.is<MatMul>() && is_weights(*choice.problem, input);
+    return choice.problem->core()->op.is<MatMul>() && is_weights(*choice.problem, *choice.problem->core(), input);
   }
 
   Blob pack(const Choice& /*choice*/, int /*input*/, const Tensor& value) const override {

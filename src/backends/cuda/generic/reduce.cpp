@@ -183,8 +183,6 @@ class ReduceFamily final : public Family {
   std::vector<Candidate> candidates(const Problem& problem, const Target& target,
                                     const TacticOptions& /*options*/) const override {
     if (!problem.core() || !problem.core()->op.is<Reduce, Pool>()) return {};
-    const auto is_product = [](const Node* node) { return node->op.is<Conv, MatMul>(); };
-    if (std::ranges::any_of(problem.group->nodes(), is_product)) return {};  // See fused_block.
     const Folding folding(problem);
 
     std::vector<Candidate> single;

@@ -15,7 +15,6 @@ namespace {
 constexpr double kCyclesPerUs = 1700;
 constexpr double kLanesPerCycle = 128;
 constexpr double kCyclesPerDependentInstruction = 3;
-constexpr double kRegisters = 65536;
 constexpr double kResidentThreads = 2048;
 constexpr double kRoundTripUs = 0.45;
 constexpr double kBlockStartUs = 0.03;
@@ -56,8 +55,8 @@ DType narrowest_dtype(const Problem& problem) {
   return narrowest;
 }
 
-bool is_weights(const Problem& problem, int input) {
-  if (input < 0 || input != stored_input(problem, problem.core()->inputs[1])) return false;
+bool is_weights(const Problem& problem, const Node& core, int input) {
+  if (input < 0 || input != stored_input(problem, core.inputs[1])) return false;
   return problem.inputs[input].constant && constants(problem.inputs[input].type.shape);
 }
 
@@ -74,7 +73,7 @@ double estimate_us(const Work& work, const Target& target) {
   const double blocks = std::max(1.0, static_cast<double>(work.blocks.typical()));
   const double blocks_each = std::ceil(blocks / target.multiprocessors);
   const double threads_each = blocks_each * static_cast<double>(work.threads);
-  const double resident = std::min(kResidentThreads, kRegisters / static_cast<double>(work.registers));
+  const double resident = std::min(kResidentThreads, kRegistersPerMultiprocessor / static_cast<double>(work.registers));
 
   const double share = std::min(1.0, kBandwidthShares * blocks / target.multiprocessors);
   const double memory = work.bytes / (share * target.bytes_per_us);

@@ -15,6 +15,7 @@
 
 namespace ingot::cuda {
 
+constexpr int64_t kRegistersPerMultiprocessor = 65536;
 constexpr int64_t kClusterBlocks = 8;  ///< The most that every GPU with clusters allows.
 
 inline int64_t floor_power_of_two(int64_t n) { return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(n))); }
@@ -42,7 +43,7 @@ int64_t vector_width(DType dtype, const Dim& extent);
 DType narrowest_dtype(const Problem& problem);
 
 /// Whether `input` is constant, of a fixed shape, and is the core's second operand. False for -1.
-bool is_weights(const Problem& problem, int input);
+bool is_weights(const Problem& problem, const Node& core, int input);
 /// Gives an operand the strides that it has once it is packed with its axes in this order.
 void lay_out(Operand& operand, const Ints& order);
 

@@ -94,7 +94,7 @@ struct Convolution {
     if (!transposed) {
       return problem.inputs[division->right].is_dense() && c.maps(c.x, c.y) ? std::optional(c) : std::nullopt;
     }
-    if (!is_weights(problem, division->right) || !std::ranges::all_of(c.strides, is_one)) return std::nullopt;
+    if (!is_weights(problem, *core, division->right) || !std::ranges::all_of(c.strides, is_one)) return std::nullopt;
     c.strides = conv->input_dilations;
     for (size_t i = 0; i < c.padding.size(); ++i) c.padding[i] = c.reach(i) - c.padding[i];
     c.w.front() = c.x.back();

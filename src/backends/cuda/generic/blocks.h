@@ -1,5 +1,8 @@
 #pragma once
 
+// Patterns of several cores that run as one kernel. Each is matched twice: in the graph, to form the group, and again
+// in the group.
+
 #include <optional>
 #include <vector>
 
@@ -19,6 +22,18 @@ struct Excitation {
   std::vector<const Node*> nodes;
 
   static std::optional<Excitation> match(const Node& core, const Uses& uses);
+};
+
+/// A 1 x 1 convolution of f16 or bf16 images of a fixed size, whose only use is, after Map and Cast nodes, a depthwise
+/// one: the first two layers of an inverted residual block.
+struct Expansion {
+  const Node* expand;
+  const Node* depthwise = nullptr;
+  std::vector<const Node*> nodes;  ///< In order, from the one to the other.
+
+  static std::optional<Expansion> match(const Node& core, const Uses& uses);
+  /// Whether the other operands of the nodes in between are broadcast over the pixels. Only the graph shows that.
+  bool is_same_for_all_pixels() const;
 };
 
 }  // namespace ingot::cuda
