@@ -32,6 +32,12 @@ const std::vector<const Family*>& families() {
   return kFamilies;
 }
 
+/// A library cannot report an overflow, so its f16 results take another pass, and with that it has never beaten wgmma.
+bool outruns_libraries(const Problem& problem, std::span<const Candidate> own) {
+  const auto is_wgmma = [](const Candidate& candidate) { return candidate.tactic.name == wgmma_family().name(); };
+  return std::ranges::any_of(own, is_wgmma) && problem.outputs[0].type.dtype == DType::f16;
+}
+
 class Rules final : public FusionRules {
  public:
   explicit Rules(const Target& target) : target_(target) {}
@@ -86,6 +92,7 @@ class CudaBackend final : public Backend {
     const bool is_block = std::ranges::count_if(problem.group->nodes(), is_core, &Node::op) > 1;
     for (const Family* family : families()) {
       if (is_block != std::ranges::contains(block_families(), family)) continue;
+      if (std::ranges::contains(library_families(), family) && outruns_libraries(problem, all)) continue;
       std::ranges::move(family->candidates(problem, target_, options), std::back_inserter(all));
     }
     for (Candidate& candidate : all) candidate.estimate_us += kLaunchUs;
@@ -131,7 +138,9 @@ std::shared_ptr<const Backend> cuda_backend(std::string_view architecture) {
 
 std::string describe_cuda_libraries() {
   const std::pair<const char*, std::string (*)()> libraries[] = {{"Driver", cuda::describe_driver},
-                                                                 {"NVRTC", cuda::describe_nvrtc}};
+                                                                 {"NVRTC", cuda::describe_nvrtc},
+                                                                 {"cuBLASLt", cuda::describe_cublas},
+                                                                 {"cuDNN", cuda::describe_cudnn}};
   std::string text;
   for (const auto& [name, describe] : libraries) {
     try {

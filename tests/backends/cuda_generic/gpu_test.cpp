@@ -86,7 +86,7 @@ class Libraries : public OnGpu {
     if (!was_offered) GTEST_SKIP() << library << " is not installed";
   }
 
-  /// The product is rounded to f16 ahead of the epilogue.
+  /// The product is rounded to f16 ahead of the epilogue. bf16 has three bits fewer.
   static constexpr double kRoundedTwice = 1e-3;
 };
 
@@ -136,14 +136,14 @@ TEST_F(Libraries, CudnnFusesBiasResidualAndRelu) {
 
 TEST_F(Libraries, CudnnRunsAGroupedConvolutionInThreeDimensions) {
   check("cudnn", R"(
-    graph(%x: f16[1, 8, 9, 10, 64]) {
-      %w = f16[64, 3, 3, 3, 32]
+    graph(%x: bf16[1, 8, 9, 10, 64]) {
+      %w = bf16[64, 3, 3, 3, 32]
       %c = conv(%x, %w) {groups = 2, pad_before = [1, 1, 1], pad_after = [1, 1, 1]}
       %s = silu(%c)
-      %h = cast(%s) {to = f16}
+      %h = cast(%s) {to = bf16}
       return %h
     })",
-        kRoundedTwice);
+        8 * kRoundedTwice);
 }
 
 TEST_F(Libraries, CudnnRunsATransposedConvolution) {

@@ -44,25 +44,29 @@ struct Depthwise {
   static __device__ __forceinline__ void add_layer(const Weights& weights, const Array<Pixels, kRows>& pixels,
                                                    Sums& sums, Status& status) {
     // The loads run kRowsAhead rows ahead of the arithmetic.
-    constexpr int kAhead = Config::kRowsAhead;
     decltype(pixels.at[0].read(status)) rows[kRows];
 #pragma unroll
-    for (int row = 0; row < kAhead; ++row) rows[row] = pixels.at[row].read(status);
-    const auto taps = weights.read(status);
-#pragma unroll
-    for (int row = 0; row < kRows; ++row) {
-      if (row + kAhead < kRows) rows[row + kAhead] = pixels.at[row + kAhead].read(status);
-      add_row(row, widen<T>(rows[row]), taps, sums);
-    }
+    for (int row = 0; row < Config::kRowsAhead; ++row) rows[row] = pixels.at[row].read(status);
+    add_rows(pixels, rows, weights.read(status), sums, status);
   }
 
  private:
-  template <class Row, class Taps>
-  static __device__ __forceinline__ void add_row(int row, const Row& pixels, const Taps& taps, Sums& sums) {
+  /// A recursion, because the compiler declines to unroll a loop this long, and the arrays then leave the registers.
+  template <int kRow = 0, class Row, class Taps>
+  static __device__ __forceinline__ void add_rows(const Array<Pixels, kRows>& pixels, Row (&rows)[kRows],
+                                                  const Taps& taps, Sums& sums, Status& status) {
+    constexpr int kNext = kRow + Config::kRowsAhead;
+    if constexpr (kNext < kRows) rows[kNext] = pixels.at[kNext].read(status);
+    add_row<kRow>(widen<T>(rows[kRow]), taps, sums);
+    if constexpr (kRow + 1 < kRows) add_rows<kRow + 1>(pixels, rows, taps, sums, status);
+  }
+
+  template <int kRow, class Row, class Taps>
+  static __device__ __forceinline__ void add_row(const Row& pixels, const Taps& taps, Sums& sums) {
     constexpr int kChannels = Config::kChannels;
 #pragma unroll
     for (int y = 0; y < Config::kHeight; ++y) {
-      const int tap_row = row - y * Config::kRowStride;
+      const int tap_row = kRow - y * Config::kRowStride;
       if (tap_row < 0 || tap_row >= Config::kTapRows) continue;
 #pragma unroll
       for (int tap = 0; tap < Config::kTapColumns; ++tap) {

@@ -17,6 +17,7 @@ constexpr int kRanks = 2;                             ///< How many of the libra
 
 struct Cublas {
   SharedLibrary library = open_library("libcublasLt.so.13");
+  INGOT_IMPORT(cublasLtGetVersion);
   INGOT_IMPORT(cublasLtCreate);
   INGOT_IMPORT(cublasLtDestroy);
   INGOT_IMPORT(cublasLtGetStatusString);
@@ -264,6 +265,8 @@ class CublasFamily final : public Family {
 };
 
 }  // namespace
+
+std::string describe_cublas() { return describe_library(api().library, api().cublasLtGetVersion()); }
 
 const Family& cublas_family() {
   static const CublasFamily kFamily;

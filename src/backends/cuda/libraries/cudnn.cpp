@@ -20,6 +20,7 @@ constexpr cudnnConvolutionBwdDataAlgo_t kBackward = CUDNN_CONVOLUTION_BWD_DATA_A
 
 struct Cudnn {
   SharedLibrary library = open_library("libcudnn.so.9");
+  INGOT_IMPORT(cudnnGetVersion);
   INGOT_IMPORT(cudnnCreate);
   INGOT_IMPORT(cudnnDestroy);
   INGOT_IMPORT(cudnnSetStream);
@@ -289,6 +290,8 @@ class CudnnFamily final : public Family {
 };
 
 }  // namespace
+
+std::string describe_cudnn() { return describe_library(api().library, api().cudnnGetVersion()); }
 
 const Family& cudnn_family() {
   static const CudnnFamily kFamily;

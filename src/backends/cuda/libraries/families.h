@@ -4,6 +4,7 @@
 // and its absence is no error.
 
 #include <span>
+#include <string>
 
 #include "backends/cuda/family.h"
 
@@ -15,5 +16,9 @@ std::span<const Family* const> library_families();
 const Family& cublas_family();
 /// Conv: grouped, dilated and transposed, in one to three dimensions.
 const Family& cudnn_family();
+
+/// The version and path. They throw if the library is not found.
+std::string describe_cublas();
+std::string describe_cudnn();
 
 }  // namespace ingot::cuda

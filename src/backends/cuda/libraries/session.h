@@ -33,6 +33,11 @@ bool is_installed() {
   return kInstalled;
 }
 
+/// For a version that is major * 10000 + minor * 100 + patch.
+inline std::string describe_library(const SharedLibrary& library, size_t version) {
+  return fmt::format("{}.{}.{} ({})", version / 10000, version / 100 % 100, version % 100, library.path().string());
+}
+
 /// The current context's one `Handle`, which lives as long as any kernel uses it. Handles are slow to make, and hold
 /// device memory.
 template <class Handle>
