@@ -75,7 +75,9 @@ class Runner:
         reply = self._ask(request + b"".join(value.tobytes() for feed in feeds for value in feed.values()))
         if "error" in reply:
             raise Refusal(reply["stage"], reply["error"])
-        return Outcome([[self._read(**output) for output in run] for run in reply["runs"]], reply["graph"], reply["log"])
+        return Outcome(
+            [[self._read(**output) for output in run] for run in reply["runs"]], reply["graph"], reply["log"]
+        )
 
     def _ask(self, request):
         self.process = self.process or subprocess.Popen([self.program], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
@@ -91,6 +93,19 @@ class Runner:
     def _read(self, dtype, shape):
         dtype = np.dtype(DTYPES[dtype])
         return np.frombuffer(self.process.stdout.read(math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
+
+
+def parse(graph, opset=20, functions="", **weights):
+    """A model from the text form of its graph. Its outputs need no types."""
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "com.microsoft": 1, "local": 1]>'
+    model = onnx.parser.parse_model(f"{header} model {graph} {functions}")
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(v), name) for name, v in weights.items())
+    return model
+
+
+def normal(*shape):
+    """The same values for the same shape."""
+    return np.random.default_rng([*shape, len(shape)]).standard_normal(shape).astype(np.float32)
 
 
 def run_in_onnxruntime(model, feeds):

@@ -86,14 +86,17 @@ std::optional<Ints> viewed_positions(Value x) {
   if (operand.rank() != 1 || !operand.shape()[0].is_constant()) return std::nullopt;
   const int64_t extent = *operand.shape()[0].constant();
 
-  std::optional<Ints> chosen;
+  std::vector<Dim> dims;
   if (const auto* slice = x.producer<Slice>()) {
-    std::vector<Dim> dims;
     for (int64_t i = 0; i < count; ++i) dims.push_back(slice->start[0] + slice->step[0] * i);
-    chosen = constants(dims);
-  } else if (x.producer<Gather>()) {
-    if (const auto dims = known_dims(x.operand(1))) chosen = constants(*dims);
+  } else if (const auto* gather = x.producer<Gather>()) {
+    dims = known_dims(x.operand(1)).value_or(dims);
+    if (gather->bounds == Bounds::checked) {
+      for (Dim& index : dims) index = index + is_less(index, 0) * extent;
+    }
   }
+  if (std::ssize(dims) != count) return std::nullopt;
+  const std::optional<Ints> chosen = constants(dims);
   const auto is_inside = [&](int64_t position) { return position >= 0 && position < extent; };
   return chosen && std::ranges::all_of(*chosen, is_inside) ? chosen : std::nullopt;
 }

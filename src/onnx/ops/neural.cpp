@@ -92,6 +92,11 @@ Results max_pool(const Context& n) {
 }
 
 Results average_pool(const Context& n) {
+  // ONNX's own test of this counts what hangs over the end. ONNX Runtime does not, and PyTorch cannot export it.
+  const auto is_dilated = [](int64_t dilation) { return dilation > 1; };
+  if (n.flag("ceil_mode") && n.flag("count_include_pad") && std::ranges::any_of(n.integers("dilations"), is_dilated)) {
+    unsupported("ceil_mode, count_include_pad and dilations together are ambiguous: runtimes divide differently");
+  }
   return pool(n.input(0), Pooling::average, n.integers("kernel_shape"), sliding_of(n), n.flag("count_include_pad"));
 }
 
@@ -190,7 +195,8 @@ Results lrn(const Context& n) {
 Family neural_operators() {
   return {"Convolution, pooling and normalization",
           {
-              {"AveragePool", average_pool, "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides"},
+              {"AveragePool", average_pool, "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides",
+               "Not ceil_mode, count_include_pad and dilations together"},
               {"BatchNormalization", batch_normalization, "epsilon momentum spatial training_mode"},
               {"Conv", conv, "auto_pad dilations group kernel_shape pads strides", "One to three spatial axes"},
               {"ConvTranspose", conv_transpose,

@@ -1,0 +1,102 @@
+"""The ONNX project's node tests, from the installed package. INGOT_SHARD=i/n runs every n-th, from the i-th."""
+
+import os
+import re
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, numpy_helper
+from onnx.backend.test.case.node import collect_testcases
+from onnx_support import Refusal, carried
+
+# These must fail to import, with a message that says why.
+REFUSED = {
+    f"test_dequantizepacked_{name}": "DequantizePacked.* is not supported"
+    for name in ("q4_0", "q5_1", "iq4_nl_float16", "mxfp4", "empty")
+} | {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "ambiguous"}
+
+# These ask for more than FP32 holds, so they are compared within its rounding instead.
+ROUNDING = {
+    # The body of the older LogSoftmax takes log(1 + 3e-8). ONNX's reference evaluator gets 0 too.
+    "test_logsoftmax_small_log_probability_.*_expanded(_ver18)?": 2**-23,
+    # The expected zeros are the rounding errors of NumPy's FFT, on results of up to 100.
+    "test_dft_inverse(_opset19)?": 100 * 2**-23,
+}
+
+RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+
+# The inputs that decide a rank or an axis, which an engine cannot leave open. All others stay inputs.
+FIXED_INPUTS = {
+    "Col2Im": [2],
+    "CumProd": [1],
+    "CumSum": [1],
+    "DFT": [2],
+    "Dropout": [1, 2],
+    "Pad": [3],
+    "Reduce": [1],
+    "Slice": [3],
+    "Squeeze": [1],
+    "Unsqueeze": [1],
+}
+
+
+def is_in_scope(case):
+    graph = case.model.graph
+    ports = [port.type for port in [*graph.input, *graph.output]]
+    return (
+        all(port.HasField("tensor_type") and port.tensor_type.elem_type != TensorProto.STRING for port in ports)
+        and all(node.domain == "" and node.op_type not in {*RANDOM, "ImageDecoder"} for node in graph.node)
+        and not (case.name.startswith("test_training_dropout") and "zero_ratio" not in case.name)
+    )
+
+
+def load_cases():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cases = [case for case in collect_testcases(None) if is_in_scope(case)]
+    first, step = map(int, os.environ.get("INGOT_SHARD", "0/1").split("/"))
+    return cases[first::step]
+
+
+def to_array(value):
+    return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
+
+
+def with_fixed_inputs(case, inputs):
+    """The model and its feed, with the inputs that must be known when it is built turned into initializers."""
+    model = onnx.ModelProto()
+    model.CopyFrom(case.model)
+    feed = {port.name: to_array(value) for port, value in zip(model.graph.input, inputs, strict=True)}
+    # Spelled out, AffineGrid chooses between ranks by the values of its size.
+    fixed = {"size"} if re.match("test_affine_grid.*_expanded", case.name) else set()
+    for node in model.graph.node:
+        for index in FIXED_INPUTS.get("Reduce" if node.op_type.startswith("Reduce") else node.op_type, []):
+            fixed.update(node.input[index : index + 1])
+    model.graph.initializer.extend(numpy_helper.from_array(feed.pop(name), name) for name in fixed & feed.keys())
+    return model, feed
+
+
+def assert_same(actual, expected, case):
+    assert (actual.dtype, actual.shape) == (carried(expected).dtype, expected.shape)
+    if "float" not in expected.dtype.name:
+        np.testing.assert_array_equal(actual, carried(expected))
+        return
+    # As in ONNX's own runner, bfloat16 may be two steps off.
+    rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol
+    atol = max([case.atol, *(atol for names, atol in ROUNDING.items() if re.fullmatch(names, case.name))])
+    actual = actual.view(expected.dtype)
+    np.testing.assert_allclose(actual.astype(np.float64), expected.astype(np.float64), rtol=rtol, atol=atol)
+
+
+@pytest.mark.parametrize("case", load_cases(), ids=lambda case: case.name.removeprefix("test_"))
+def test_node(runner, case):
+    for inputs, outputs in case.data_sets:
+        model, feed = with_fixed_inputs(case, inputs)
+        if case.name in REFUSED:
+            with pytest.raises(Refusal, match=f"import: .*{REFUSED[case.name]}"):
+                runner.run(model, [feed])
+            pytest.xfail("refused")
+        for actual, expected in zip(runner.run(model, [feed]).runs[0], outputs, strict=True):
+            assert_same(actual, to_array(expected), case)
