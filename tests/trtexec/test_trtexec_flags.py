@@ -12,7 +12,7 @@ def test_no_arguments_show_the_help(trtexec):
 
 
 def test_the_manual_has_the_current_flags(trtexec, source_dir):
-    tables = "\n".join(trtexec("--help=markdown").out.splitlines()[1:-1])
+    tables = "\n".join(trtexec("--help=markdown").out.splitlines()[1:-1]).strip()
     assert tables in (source_dir / "docs/trtexec.md").read_text(), "paste in the output of trtexec --help=markdown"
 
 

@@ -29,11 +29,7 @@ void refit(nvinfer1::ICudaEngine& engine, const Options& options) {
   }
   if (!refits) return;
 
-  if (options.refit_onnx.empty()) {
-    for (const char* name : weight_names(*refitter)) {
-      check(refitter->setNamedWeights(name, refitter->getNamedWeights(name)), "set the weights");
-    }
-  } else {
+  if (!options.refit_onnx.empty()) {
     const auto builder = own(nvinfer1::createInferBuilder(library_logger()), "create the builder");
     const auto network = load_network(*builder, options.refit_onnx, {.outputs = options.network.outputs});
     check(ingot::setWeightsFrom(*refitter, *network), "take the weights of " + options.refit_onnx);
