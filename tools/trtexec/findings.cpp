@@ -28,7 +28,7 @@ class Findings {
     std::ranges::sort(chosen, std::greater(), [&](int i) { return layers[i].median_ms; });
     chosen.resize(std::min(count, kMaxNamed));
     list.push_back({fmt::format("{}: {} layer{}, {:.0f}% of the time", what, count, count == 1 ? "" : "s", percent),
-                    fmt::format("{}{}", advice, count > kMaxNamed ? " The slowest:" : ""), chosen});
+                    std::string(advice), chosen});
   }
 
   std::vector<Finding> list;
@@ -51,17 +51,11 @@ bool wastes_tile(const Layer& layer) {
 }
 
 void about_precision(Findings& findings, const std::vector<Layer>& layers) {
-  std::set<std::string> notes;
-  for (const Layer& layer : layers) notes.insert(layer.notes.begin(), layer.notes.end());
-  for (const std::string& note : notes) {
-    findings.about_layers("The builder's note", note + ".", 0,
-                          [&](int, const Layer& layer) { return std::ranges::contains(layer.notes, note); });
-  }
-  if (std::ranges::any_of(layers, [](const Layer& layer) { return is_product(layer) && !is_wide(layer); })) {
-    findings.about_layers(
-        "Left in FP32", "Their operands are pinned, or may leave the range of the narrow type.", 0,
-        [](int, const Layer& layer) { return is_product(layer) && is_wide(layer) && layer.notes.empty(); });
-  }
+  if (std::ranges::all_of(layers, [](const Layer& layer) { return !is_product(layer) || is_wide(layer); })) return;
+  findings.about_layers("Left in FP32",
+                        "They are pinned, or their operands may leave the narrow type's range: the build's log says "
+                        "which. If it is the range, --bf16 avoids the cost.",
+                        0, [](int, const Layer& layer) { return is_product(layer) && is_wide(layer); });
 }
 
 void about_the_run(Findings& findings, const Report& report, const Trace& trace) {

@@ -6,7 +6,6 @@ namespace trtexec {
 namespace {
 
 using Json = nlohmann::ordered_json;
-using Names = std::vector<std::string>;
 
 /// A model's names need not be valid UTF-8.
 std::string dump(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
@@ -62,7 +61,6 @@ std::vector<Layer> parse_layers(std::string_view text) {
                       .inputs = parse_operands(json.at("Inputs")),
                       .outputs = parse_operands(json.at("Outputs")),
                       .sources = json.at("Sources"),
-                      .notes = json.value("Notes", Names()),
                       .flops = json.value("Flops", 0.0)});
   }
   return layers;

@@ -22,7 +22,6 @@ struct Layer {
   Shape kernel;
   std::vector<Operand> inputs, outputs;
   std::vector<std::string> sources;  ///< The nodes of the model that it absorbed.
-  std::vector<std::string> notes;    ///< The builder's reasons for what a user would not expect.
   double flops = 0;
 
   double total_ms = 0, median_ms = 0;

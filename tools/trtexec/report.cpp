@@ -7,11 +7,11 @@ namespace trtexec {
 namespace {
 
 Histogram histogram(const Trace& trace, const Distribution& times) {
-  constexpr size_t kBins = 48;
-  Histogram result{times.min(), times.percentile(99.5), std::vector<int64_t>(kBins)};
+  const size_t bins = std::clamp<size_t>(trace.queries.size() / 4, 8, 48);
+  Histogram result{times.min(), times.percentile(99.5), std::vector<int64_t>(bins)};
   for (const Query& query : trace.queries) {
     const double place = percent_of(query.compute.length - result.low, result.high - result.low) / 100;
-    ++result.counts[static_cast<size_t>(std::min(place * kBins, kBins - 1.0))];
+    ++result.counts[static_cast<size_t>(std::min(place * bins, bins - 1.0))];
   }
   return result;
 }

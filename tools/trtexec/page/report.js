@@ -77,15 +77,15 @@ function drawStrip() {
 }
 
 function drawFindings() {
+  const link = (index, place) => [place ? ", " : "", html("a", linkTo(layers[index]), layers[index].name)];
   const items = data.findings.map(({ title, text, layers: named }) =>
-    html("li", {}, html("b", {}, title), html("span", { class: "muted" }, text,
-      named.flatMap((index, i) => [i ? ", " : " ", html("a", linkTo(layers[index]), layers[index].name)]))));
+    html("li", {}, html("b", {}, title), html("p", { class: "muted" }, text), html("small", {}, named.flatMap(link))));
   show("findings", items.length ? items : html("li", { class: "muted" }, "Nothing stands out."));
 }
 
 function drawLatency() {
   const { low, high, counts, median, p99 } = data.latency;
-  const [width, top, base] = [460, 22, 160];
+  const [width, top, base] = [460, 38, 170];
   const step = width / counts.length;
   const bars = counts.map((count, i) => {
     const height = count ? Math.max(1, ((base - top) * count) / largest(counts)) : 0;
