@@ -52,6 +52,7 @@ def test_version_says_which_libraries_were_found(trtexec):
         ("--shapes=tensorX:-1x1x28x28", "0 or more"),
         ("--minShapes=tensorX:1x1x28x28", "all of --minShapes, --optShapes and --maxShapes"),
         (f"--minShapes=tensorX:8x1x28x28 {DIGIT_RANGE[1]} {DIGIT_RANGE[2]}", "must rise"),
+        (f"{' '.join(DIGIT_RANGE)} --shapes=tensorX:17x1x28x28", "the profile allows"),
         ("--profile=1 --optShapes=tensorX:1x1x28x28", "profile 0 has no shapes"),
         ("--inputIOFormats=fp16:chw,fp16:chw", "has 2 entries"),
         ("--layerPrecisions=*:fp32", "need --precisionConstraints"),
@@ -104,6 +105,11 @@ def test_a_flag_with_no_meaning_gets_one_line(trtexec, digits):
     flags = ["--explicitBatch", "--versionCompatible", "--avgTiming=8", "--sparsity=disable", "--separateProfileRun"]
     lines = trtexec(digits, "--skipInference", *flags).lines()
     assert [line.split()[0] for line in lines if "has no effect" in line] == [flag.split("=")[0] for flag in flags]
+
+
+def test_a_script_saved_on_windows_works(trtexec, digits):
+    trtexec(digits, "", "--skipInference", "--saveEngine=model.plan\r")
+    assert (trtexec.folder / "model.plan").is_file()
 
 
 def test_build_flags_beside_a_loaded_engine_get_a_warning(trtexec, loaded):

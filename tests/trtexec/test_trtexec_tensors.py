@@ -17,9 +17,9 @@ def test_default_shapes_are_opt_after_a_build_and_min_after_a_load(trtexec, digi
 
 
 def test_a_shape_outside_the_profile_is_refused(trtexec, loaded):
-    message = trtexec.fails(loaded, "--shapes=tensorX:17x1x28x28")
-    assert "tensorX" in message
-    assert "16" in message
+    assert "allows 1x1x28x28 to 16x1x28x28" in trtexec.fails(loaded, "--shapes=tensorX:1000000000x1x28x28")
+    np.save(trtexec.folder / "many.npy", images(17))
+    assert "16" in trtexec.fails(loaded, "--loadInputs=tensorX:many.npy")
 
 
 def test_several_profiles(trtexec, digits):

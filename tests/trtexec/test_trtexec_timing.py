@@ -4,6 +4,7 @@ import os
 import pty
 import re
 import subprocess
+import time
 from itertools import pairwise
 
 import numpy as np
@@ -64,10 +65,12 @@ def test_the_summary_follows_from_the_exported_times(trtexec, loaded):
 
 
 def test_a_run_meets_both_minimums_after_the_warm_up(trtexec, loaded):
+    start = time.monotonic()
     trtexec(loaded, "--warmUp=50", "--duration=0.2", "--iterations=2", "--idleTime=10", "--exportTimes=times.json")
     times = trtexec.json("times.json")
+    assert time.monotonic() - start >= 0.25
     assert times[0]["startEnqMs"] >= 50
-    assert len(times) <= 20
+    assert 2 <= len(times) <= 20
     assert all(later["startEnqMs"] - earlier["endEnqMs"] >= 10 for earlier, later in pairwise(times))
 
 

@@ -31,8 +31,7 @@ bool apply_range(Port& port, const ShapeRange& range, std::string_view suffix) {
   require_agrees(port, port.opt, fmt::format("--optShapes{}", suffix));
   require_agrees(port, port.min, fmt::format("--minShapes{}", suffix));
   require_agrees(port, port.max, fmt::format("--maxShapes{}", suffix));
-  require(std::ranges::equal(port.min, port.opt, std::less_equal()) &&
-              std::ranges::equal(port.opt, port.max, std::less_equal()),
+  require(fits_within(port.min, port.opt) && fits_within(port.opt, port.max),
           "The shapes of '{}' must rise from min to opt to max, but are {}, {} and {}", port.name, to_string(port.min),
           to_string(port.opt), to_string(port.max));
   return true;
@@ -93,6 +92,7 @@ std::vector<std::vector<Port>> add_profiles(IBuilder& builder, IBuilderConfig& c
   std::vector<std::vector<Port>> profiles;
   for (const auto& [index, range] : options.build.profiles) {
     const std::vector<Port>& ports = profiles.emplace_back(with_ranges(inputs, range, options.run));
+    if (index == options.run.profile && !options.run.skip) require_in_range(ports, options.run.shapes);
     if (std::ranges::none_of(ports, &Port::needs_profile)) continue;
     check(config.addOptimizationProfile(make_profile(builder, ports)) >= 0, "add a profile");
     for (const Port& port : ports) {

@@ -199,7 +199,10 @@ Options parse_command_line(std::span<const std::string> arguments) {
   Options options;
   if (arguments.empty()) options.action = Options::Action::help;
   Parser parser(options);
-  for (const std::string& argument : arguments) parser.read(argument);
+  for (std::string argument : arguments) {
+    if (argument.ends_with('\r')) argument.pop_back();  // From a script that was saved on Windows.
+    if (!argument.empty()) parser.read(argument);
+  }
   if (options.action == Options::Action::plan_version) {
     require(!options.load_engine.empty(), "--getPlanVersionOnly needs --loadEngine=FILE");
   }
@@ -217,6 +220,8 @@ Options parse_command_line(std::span<const std::string> arguments) {
             options.run.batch);
     settle_precisions(options);
   }
+  require(options.refit_onnx.empty() || !options.run.time_deserialize,
+          "--refitFromOnnx cannot go with --timeDeserialize, which stops before the refit");
   settle_profiles(options);
   if (options.run.skip || options.run.time_deserialize) warn_of_unused_reports(options);
   return options;

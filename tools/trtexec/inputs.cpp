@@ -110,13 +110,12 @@ Tensor made_up_input(const Port& port, const Shape& extents, std::mt19937& gener
 
 NamedTensors make_inputs(const std::vector<Port>& ports, const NamedList<Shape>& shapes,
                          const NamedList<std::string>& files, Shape Port::* usual) {
-  require_known("--shapes", shapes, "input", names_of(ports));
+  require_in_range(ports, shapes);
   require_known("--loadInputs", files, "input", names_of(ports));
   std::mt19937 generator;
   NamedTensors inputs;
   for (const Port& port : ports) {
     const Shape* given = lookup(shapes, port.name);
-    if (given != nullptr) require_agrees(port, *given, "--shapes");
     const Shape& shape = given != nullptr ? *given : port.*usual;
     if (const std::string* path = lookup(files, port.name)) {
       inputs.push_back(

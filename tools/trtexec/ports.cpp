@@ -79,7 +79,23 @@ void require_agrees(const Port& port, const Shape& given, std::string_view flag)
           port.name);
   require(agrees(port, given), "{} gives {} for '{}', but the model has {}{}", flag, to_string(given), port.name,
           to_string(port.shape),
-          is_static(port.shape) ? ". To vary its shape, export the model with dynamic axes" : ", where -1 is free");
+          is_static(port.shape) ? ". To vary its shape, export the model with dynamic axes, and build it for a range"
+                                : ", where -1 is free");
 }
+
+void require_in_range(const std::vector<Port>& ports, const NamedList<Shape>& shapes) {
+  require_known("--shapes", shapes, "input", names_of(ports));
+  for (const Port& port : ports) {
+    const Shape* given = lookup(shapes, port.name);
+    if (given == nullptr) continue;
+    require_agrees(port, *given, "--shapes");
+    require(fits_within(port.min, *given) && fits_within(*given, port.max),
+            "--shapes gives {} for '{}', but the profile allows {} to {}. Select another profile with --useProfile, or "
+            "build with wider --minShapes and --maxShapes",
+            to_string(*given), port.name, to_string(port.min), to_string(port.max));
+  }
+}
+
+bool fits_within(const Shape& a, const Shape& b) { return std::ranges::equal(a, b, std::less_equal()); }
 
 }  // namespace trtexec

@@ -33,7 +33,12 @@ std::vector<std::string> names_of(const std::vector<Port>& ports);
 
 /// Whether `shape` has the port's rank and its fixed extents.
 bool agrees(const Port& port, const Shape& shape);
-/// Fails unless what `flag` gives for the port can be meant for it. The range is left to the library.
+/// Fails unless what `flag` gives for the port can be meant for it, whatever its range.
 void require_agrees(const Port& port, const Shape& given, std::string_view flag);
+/// Fails unless each entry of --shapes is for one of the ports, and in its range. The library checks this too, but
+/// only after a build, and after memory for the shape has been found.
+void require_in_range(const std::vector<Port>& ports, const NamedList<Shape>& shapes);
+/// Whether no extent of `a` is larger than that of `b`.
+bool fits_within(const Shape& a, const Shape& b);
 
 }  // namespace trtexec
