@@ -16,7 +16,9 @@ def digits(digits_model):
 def digits_engine(bin_dir, digits, tmp_path_factory):
     """The classifier in FP32, for batches of 1 to 16."""
     folder = tmp_path_factory.mktemp("engine")
-    Trtexec(bin_dir / "trtexec", folder)(digits, *DIGIT_RANGE, "--noTF32", "--saveEngine=digits.plan", "--skipInference")
+    Trtexec(bin_dir / "trtexec", folder)(
+        digits, *DIGIT_RANGE, "--noTF32", "--saveEngine=digits.plan", "--skipInference"
+    )
     return folder / "digits.plan"
 
 

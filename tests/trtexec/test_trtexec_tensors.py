@@ -54,7 +54,14 @@ def test_a_dump_is_found_under_either_type_name(trtexec):
 
 @pytest.mark.parametrize(
     "array",
-    [MATRIX[None], MATRIX, MATRIX.astype(np.float64), MATRIX.astype(np.float16), MATRIX.astype(">f4"), MATRIX.copy("F")],
+    [
+        MATRIX[None],
+        MATRIX,
+        MATRIX.astype(np.float64),
+        MATRIX.astype(np.float16),
+        MATRIX.astype(">f4"),
+        MATRIX.copy("F"),
+    ],
     ids=["exact", "no batch axis", "double", "half", "big-endian", "Fortran order"],
 )
 def test_npy_files_as_numpy_saves_them(trtexec, array):
@@ -124,7 +131,9 @@ def test_names_are_escaped_in_json_and_made_safe_for_files(trtexec):
     tensor = (np.float32, [2])
     names = ['../a"b', "../a:b"]
     nodes = [node("Neg", ["x"], names[0]), node("Abs", ["x"], names[1])]
-    outputs = trtexec.outputs(trtexec.model(nodes, {"x": tensor}, dict.fromkeys(names, tensor)), "--dumpRawBindingsToFile")
+    outputs = trtexec.outputs(
+        trtexec.model(nodes, {"x": tensor}, dict.fromkeys(names, tensor)), "--dumpRawBindingsToFile"
+    )
     for name, file in zip(names, [".._a_b.output.2.Float.raw", ".._a_b~1.output.2.Float.raw"], strict=True):
         np.testing.assert_array_equal(np.fromfile(trtexec.folder / file, np.float32), outputs[name])
 

@@ -63,7 +63,9 @@ def test_commands_on_the_digit_classifier(trtexec, digits_model):
     run("--onnx=modelA.onnx --saveEngine=m.engine --workspace=2048 --fp16 --batch=1")
     assert (folder / "m.engine").is_file()
 
-    log = run("--loadEngine=m.plan --shapes=tensorX:1x1x28x28 --iterations=100 --dumpProfile --exportProfile=profile.json")
+    log = run(
+        "--loadEngine=m.plan --shapes=tensorX:1x1x28x28 --iterations=100 --dumpProfile --exportProfile=profile.json"
+    )
     assert "=== Profile (100 iterations ) ===" in log.lines()
 
 

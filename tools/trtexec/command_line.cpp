@@ -199,8 +199,7 @@ Options parse_command_line(std::span<const std::string> arguments) {
   Options options;
   if (arguments.empty()) options.action = Options::Action::help;
   Parser parser(options);
-  for (std::string argument : arguments) {
-    if (argument.ends_with('\r')) argument.pop_back();  // From a script that was saved on Windows.
+  for (const std::string& argument : arguments) {
     if (!argument.empty()) parser.read(argument);
   }
   if (options.action == Options::Action::plan_version) {

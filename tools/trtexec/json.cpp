@@ -70,7 +70,7 @@ Baseline parse_baseline(std::string_view text) {
   Baseline baseline;
   try {
     for (const Json& row : Json::parse(text)) {
-      if (!row.contains("name")) continue;
+      if (row.contains("count")) continue;
       baseline.push_back({row.at("name"), row.at(row.contains("medianMs") ? "medianMs" : "averageMs")});
     }
   } catch (const Json::exception& error) {

@@ -164,7 +164,8 @@ bool succeeds(std::span<const std::string> arguments, const std::string& command
 
 int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes then fails the write, which cleans up after itself.
-  const std::vector<std::string> words(argv, argv + argc);
+  std::vector<std::string> words(argv, argv + argc);
+  for (std::string& word : words) std::erase(word, '\r');  // From a script that was saved on Windows.
   const std::string command = fmt::format("{}", fmt::join(words, " "));
   trtexec::print_status("RUNNING", command);
   const bool passed = trtexec::succeeds(std::span(words).subspan(1), command);
