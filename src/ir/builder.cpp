@@ -78,7 +78,8 @@ uint64_t hash_of(const Op& op, std::span<const Value> inputs) {
 
 void merge_notes(Notes& kept, const Notes& added) {
   for (const std::string& source : added.sources) {
-    if (kept.sources.size() < kMaxSources && !std::ranges::contains(kept.sources, source)) kept.sources.push_back(source);
+    if (kept.sources.size() < kMaxSources && !std::ranges::contains(kept.sources, source))
+      kept.sources.push_back(source);
   }
   if (added.storage == DType::f32) kept.storage = DType::f32;
 }
@@ -97,7 +98,9 @@ void add_checks(Builder& b, Requirements& requirements) {
   }
 }
 
-void require_axis(int axis, int rank) { require(axis >= 0 && axis < rank, "there is no axis {} in rank {}", axis, rank); }
+void require_axis(int axis, int rank) {
+  require(axis >= 0 && axis < rank, "there is no axis {} in rank {}", axis, rank);
+}
 
 Shape with_rank(Shape shape, size_t rank) {
   if (shape.size() < rank) shape.insert(shape.begin(), rank - shape.size(), 1);
@@ -144,7 +147,8 @@ std::vector<Value> Builder::add_node(Op op, std::vector<Value> inputs) {
 
   const int id = static_cast<int>(graph_.order_.size());
   Node* node =
-      graph_.storage_.emplace_back(std::make_unique<Node>(id, std::move(op), std::move(inputs), std::move(results), notes))
+      graph_.storage_
+          .emplace_back(std::make_unique<Node>(id, std::move(op), std::move(inputs), std::move(results), notes))
           .get();
   graph_.order_.push_back(node);
   if (node->op.is<Input>()) graph_.inputs_.push_back(node->result());
@@ -250,8 +254,9 @@ Shape Builder::broadcast_shape(const Shape& a, const Shape& b) {
     shape.push_back(ingot::broadcast(left[axis], right[axis]));
     for (const Dim& extent : {left[axis], right[axis]}) {
       if (extent == 1 || extent == shape.back()) continue;
-      requirements.broadcasts(extent, shape.back(),
-                              fmt::format("shapes [{}] and [{}] must broadcast", fmt::join(a, ", "), fmt::join(b, ", ")));
+      requirements.broadcasts(
+          extent, shape.back(),
+          fmt::format("shapes [{}] and [{}] must broadcast", fmt::join(a, ", "), fmt::join(b, ", ")));
     }
   }
   if (mode_ == Mode::simplify) add_checks(*this, requirements);
@@ -309,9 +314,9 @@ Expr Builder::matmul(Value a, Value b) {
   return add(MatMul{}, {left, right});
 }
 
-#define INGOT_ARITHMETIC(symbol, fn)                                                           \
-  Expr operator symbol(Expr a, Value b) { return a.builder->map(fn, {a, b}); }                 \
-  Expr operator symbol(Expr a, double b) { return a symbol a.builder->full(a.type(), b); }     \
+#define INGOT_ARITHMETIC(symbol, fn)                                                       \
+  Expr operator symbol(Expr a, Value b) { return a.builder->map(fn, {a, b}); }             \
+  Expr operator symbol(Expr a, double b) { return a symbol a.builder->full(a.type(), b); } \
   Expr operator symbol(double a, Expr b) { return b.builder->full(b.type(), a) symbol Value(b); }
 INGOT_ARITHMETIC(+, Fn::add)
 INGOT_ARITHMETIC(-, Fn::sub)

@@ -170,7 +170,8 @@ int64_t floor_quotient(int64_t a, int64_t b) {
 std::strong_ordering compare(const Atom& a, const Atom& b) {
   if (&a == &b) return std::strong_ordering::equal;
   if (a.kind != b.kind) return a.kind <=> b.kind;
-  if (a.kind == Atom::Kind::symbol) return std::tie(a.symbol.id, a.symbol.name) <=> std::tie(b.symbol.id, b.symbol.name);
+  if (a.kind == Atom::Kind::symbol)
+    return std::tie(a.symbol.id, a.symbol.name) <=> std::tie(b.symbol.id, b.symbol.name);
   return std::lexicographical_compare_three_way(a.operands.begin(), a.operands.end(), b.operands.begin(),
                                                 b.operands.end(), DimAccess::compare);
 }

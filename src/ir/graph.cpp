@@ -171,7 +171,8 @@ std::vector<Region> Op::regions() const {
   return {};
 }
 
-Op Op::transformed(const std::function<Dim(const Dim&)>& dim, const std::function<Region(const Region&)>& region) const {
+Op Op::transformed(const std::function<Dim(const Dim&)>& dim,
+                   const std::function<Region(const Region&)>& region) const {
   if (!dim && regions().empty()) return *this;
   std::vector<Attribute> attributes = attributes_of(*this);
   for (Attribute& attribute : attributes) {

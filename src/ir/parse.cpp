@@ -154,7 +154,9 @@ class Parser {
   void read(double& value) { value = in_.number<double>(); }
   void read(std::string& value) { value = in_.string(); }
   void read(Dim& value) { value = sum(); }
-  void read(Region& region) { region = std::make_shared<const Graph>(nested([&] { return graph(); })); }
+  void read(Region& region) {
+    region = std::make_shared<const Graph>(nested([&] { return graph(); }));
+  }
 
   void read(Enumerator& value) {
     const auto index = find_name(value.names, in_.peek_word());
@@ -188,7 +190,8 @@ class Parser {
             "a tensor cannot have the type {}", type);
     if (in_.accept("#")) {
       const auto index = in_.number<size_t>();
-      require(index < tensors_.size() && tensors_[index].type() == type, "there is no tensor #{} of type {}", index, type);
+      require(index < tensors_.size() && tensors_[index].type() == type, "there is no tensor #{} of type {}", index,
+              type);
       tensor = tensors_[index];
       return;
     }
@@ -211,7 +214,8 @@ class Parser {
       if constexpr (std::is_floating_point_v<T>) {
         values.push_back(type.dtype == DType::f64 ? in_.number<double>() : in_.number<float>());
       } else {
-        values.push_back(type.dtype == DType::u64 ? static_cast<int64_t>(in_.number<uint64_t>()) : in_.number<int64_t>());
+        values.push_back(type.dtype == DType::u64 ? static_cast<int64_t>(in_.number<uint64_t>())
+                                                  : in_.number<int64_t>());
       }
     });
     if (values.size() == 1) return std::vector<T>(type.count().typical(), values.front());
@@ -304,7 +308,8 @@ class Parser {
     for (size_t i = 0; i < values.size(); ++i) {
       if (values[i]) continue;
       require(static_cast<bool>(model), "a number needs another operand to give it a type");
-      const DType dtype = model.dtype() == DType::boolean && op.is<Map>() && values.size() == 3 ? DType::f32 : model.dtype();
+      const DType dtype =
+          model.dtype() == DType::boolean && op.is<Map>() && values.size() == 3 ? DType::f32 : model.dtype();
       values[i] = scope.builder.full({dtype, op.is<Pad>() ? Shape() : model.shape()}, numbers[i]);
     }
     return values;
@@ -366,7 +371,9 @@ class Parser {
 
 }  // namespace
 
-Graph parse_graph(std::string_view text, const ParseOptions& options) { return Parser(text, options, true).whole_graph(); }
+Graph parse_graph(std::string_view text, const ParseOptions& options) {
+  return Parser(text, options, true).whole_graph();
+}
 
 Dim parse_dim(std::string_view text, const SymbolTable& symbols) {
   return Parser(text, {.symbols = std::make_shared<SymbolTable>(symbols)}, false).whole_dim();

@@ -83,7 +83,8 @@ class Substitution {
   Graph copy(const Graph& graph) {
     Graph result(symbols_);
     Builder b(result);
-    translate_graph(b, graph, [&](const Node& node, std::vector<Value> inputs) { return copy(b, node, std::move(inputs)); });
+    translate_graph(b, graph,
+                    [&](const Node& node, std::vector<Value> inputs) { return copy(b, node, std::move(inputs)); });
     return result;
   }
 
@@ -127,8 +128,8 @@ class Substitution {
 
   std::vector<Value> take_branch(Builder& b, const If& op, bool condition, std::span<const Value> operands) {
     auto argument = operands.begin();
-    const std::vector<Value> results =
-        translate_nodes(b, *(condition ? op.then_region : op.else_region), [&](const Node& node, std::vector<Value> inputs) {
+    const std::vector<Value> results = translate_nodes(
+        b, *(condition ? op.then_region : op.else_region), [&](const Node& node, std::vector<Value> inputs) {
           return node.op.is<Input>() ? std::vector{*++argument} : copy(b, node, std::move(inputs));
         });
     for (size_t i = 0; i < results.size(); ++i) {

@@ -63,7 +63,8 @@ std::optional<Strided> apply_view(const Strided& layout, const Op& view) {
       result.strides[axis] = layout.strides[transpose->perm[axis]];
     } else if (const auto* spread = view.as<Broadcast>()) {
       result.shape[axis] = spread->shape[axis];
-      if (result.shape[axis] != layout.shape[axis]) result.strides[axis] = stride * (1 - is_equal(layout.shape[axis], 1));
+      if (result.shape[axis] != layout.shape[axis])
+        result.strides[axis] = stride * (1 - is_equal(layout.shape[axis], 1));
     } else if (const auto* slice = view.as<Slice>()) {
       result.shape[axis] = slice->size[axis];
       if (slice->size[axis] != 1) result.strides[axis] = stride * slice->step[axis];

@@ -7,8 +7,9 @@
 namespace ingot {
 
 std::span<const std::string_view> enumerators(DType /*unused*/) {
-  static constexpr auto kNames = std::to_array<std::string_view>(
-      {"boolean", "u8", "i8", "u16", "i16", "u32", "i32", "u64", "i64", "f8e4m3", "f8e5m2", "f16", "bf16", "f32", "f64"});
+  static constexpr auto kNames =
+      std::to_array<std::string_view>({"boolean", "u8", "i8", "u16", "i16", "u32", "i32", "u64", "i64", "f8e4m3",
+                                       "f8e5m2", "f16", "bf16", "f32", "f64"});
   return kNames;
 }
 
