@@ -53,14 +53,33 @@ Value channel_scales(Builder& b, Value weights, int channel_axis, DType dtype) {
   return b.constant(constant_tensor(b.map(Fn::max, {peaks / largest_level(dtype), smallest})));
 }
 
+void report(const Graph& graph, int64_t chosen, DType dtype, const Log& log) {
+  const auto count = [&](bool (*holds)(const Node&)) {
+    return std::ranges::count_if(graph.nodes(), [&](const Node* node) { return holds(*node); });
+  };
+  const int64_t layers = count(has_weights);
+
+  const int64_t own = count([](const Node& node) { return has_weights(node) && size_of(node.inputs[0].dtype()) == 1; });
+  if (chosen + own > 0) {
+    log.info("{} of {} layers with weights are quantized to {}", chosen + own, layers,
+             own > 0 ? "8 bits" : format_as(dtype));
+  } else if (count(gains_from_bytes) > 0) {
+    log.warning(
+        "no layer's input has a range, so all stay in floating point; give --calibData, --calib or a calibrator");
+  } else if (layers > 0) {
+    log.warning(
+        "all layers stay in floating point: each is pinned, grouped, or has input channels that are no multiple of {}",
+        kChannelMultiple);
+  }
+}
+
 }  // namespace
 
 Graph insert_quantization(const Graph& graph, DType dtype, const Log& log) {
   const std::vector<std::optional<double>> magnitudes = find_magnitudes(graph);
   const auto range_of = [&](Value value) { return value.index == 0 ? magnitudes[value.node->id].value_or(0) : 0; };
   const auto is_chosen = [&](const Node* node) { return gains_from_bytes(*node) && range_of(node->inputs[0]) > 0; };
-  log.info("{} of {} layers with weights multiply in {}", std::ranges::count_if(graph.nodes(), is_chosen),
-           std::ranges::count_if(graph.nodes(), [](const Node* node) { return has_weights(*node); }), dtype);
+  report(graph, std::ranges::count_if(graph.nodes(), is_chosen), dtype, log);
 
   // An image that only quantized convolutions and residual sums read exists in 8 bits alone, and so leaves its kernel
   // that way. A transformer's residual stream would not bear that.

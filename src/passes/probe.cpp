@@ -56,6 +56,13 @@ Tensor scaled(const Tensor& sample, double factor) {
   return Tensor::from_doubles(sample.dtype, sample.shape, values);
 }
 
+/// Whether an operand's largest value can reach the result, although the sample may miss it, as it may miss the few
+/// places that a mask hides.
+bool passes_on_peaks(const Node& node) {
+  const auto is = [&](Fn fn) { return is_map(node.result(), fn); };
+  return is_view(node.op) || node.op.is<Concat, Pad, Gather, Scatter>() || is(Fn::select) || is(Fn::add) || is(Fn::sub);
+}
+
 /// A sample is a matrix that is as wide as the last axis of the tensor for which it stands.
 class Probe {
  public:
@@ -84,7 +91,7 @@ class Probe {
     if (type.dtype == DType::f32 && !node.op.is<Constant>()) {
       std::ranges::replace_if(sample.mutable_values<float>(), [](float value) { return std::isnan(value); }, 0);
       peak = peak_of(sample.values<float>(), true);
-      if (is_view(node.op) || node.op.is<Concat, Gather>()) {
+      if (passes_on_peaks(node)) {
         for (const Value input : node.inputs) peak = std::max(peak, peaks[input.node->id]);
       }
       if (node.notes.magnitude && std::isnormal(peak)) sample = scaled(sample, *node.notes.magnitude / peak);

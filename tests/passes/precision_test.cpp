@@ -96,6 +96,20 @@ TEST(Narrowing, KeepsMasksSquaresAndAnglesWide) {
   EXPECT_EQ(operand_dtype(graph, "matmul", 1), DType::f32);
 }
 
+TEST(Narrowing, KeepsMaskedScoresWideThoughTheProbeMasksNone) {
+  const Graph graph = optimized(R"(
+    graph(%x: f32[n, 8]) {
+      %w = f32[8, 8]
+      %scores = matmul(%x, %w)
+      %keep = less(%x, 100)
+      %masked = select(%keep, %scores, -1e9)
+      %y = softmax(%masked)
+      return %y
+    })",
+                                in_f16(), kHalfTolerance);
+  EXPECT_EQ(find_node(graph, "select").notes.storage, std::nullopt);
+}
+
 constexpr std::string_view kHalfModel = R"(
   graph(%x: f16[n, 8]) {
     %w = f16[8, 8]
@@ -168,6 +182,17 @@ constexpr std::string_view kCalibratedBlock = R"(
     %y = conv(%d, %w3)
     return %y
   })";
+
+TEST(Quantization, SaysWhyItDoesNothingWithoutRanges) {
+  std::string warning;
+  PassOptions options = with_bytes();
+  options.quantized = DType::i8;
+  options.log = Log([&](Severity severity, const std::string& message) {
+    if (severity == Severity::kWarning) warning = message;
+  });
+  EXPECT_EQ(operand_dtype(optimized(two_layers(2), options), "matmul"), DType::f32);
+  EXPECT_TRUE(warning.contains("--calibData")) << warning;
+}
 
 TEST(Quantization, FollowsTheRangesAndInventsNone) {
   for (const auto& [dtype, tolerance] : {std::pair{DType::i8, kInt8Tolerance}, {DType::f8e4m3, kFloat8Tolerance}}) {
