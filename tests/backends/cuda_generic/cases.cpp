@@ -313,9 +313,9 @@ std::span<const Case> cases() {
         %v, %i = sort(%x) {descending = false, count = n}
         return %v, %i
       })", {-300, 300}},
-    {"top_hundred", R"(
-      graph(%x: f32[5000]) {
-        %v, %i = sort(%x) {descending = true, count = 100}
+    {"best_of_a_long_row", R"(
+      graph(%x: f16[2, 18500]) {
+        %v, %i = sort(%x) {descending = true, count = 300}
         return %v, %i
       })"},
     {"scatter_sum", R"(

@@ -209,6 +209,13 @@ Index Indexer::dot(std::span<const Index> coordinates, std::span<const Dim> stri
   return recombine(sum);
 }
 
+Index Indexer::clamp(const Index& index, const Dim& extent) {
+  if (provably_within(index, extent)) return index;
+  const Code value = code(index);
+  const std::string text = fmt::format("{0} < 0 ? 0 : {0} < {1} ? {0} : {1}", value, dim(extent - 1));
+  return variable(statements_.define(index_type(extent), {text, value.late}), extent, index.parameters());
+}
+
 Code Indexer::is_less(const Index& a, const Index& b) {
   const Index difference = a - b;
   if (provably_less_equal(difference.highest(), -1)) return Code::truth(true);

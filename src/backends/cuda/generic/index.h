@@ -84,6 +84,9 @@ class Indexer {
   /// Undoes the divisions that it can, so that dense tensors need none.
   static Index dot(std::span<const Index> coordinates, std::span<const Dim> strides);
 
+  /// The nearest index in [0, extent).
+  Index clamp(const Index& index, const Dim& extent);
+
   Code is_less(const Index& a, const Index& b);
   Code is_within(const Index& index, const Dim& extent);
 

@@ -13,7 +13,8 @@ namespace ingot::cuda {
 namespace {
 
 constexpr std::string_view kHeader = "backends/cuda/generic/reduce.cuh";
-constexpr int64_t kRoundElements = 72;  ///< What a thread loads at once, at most: a 3 x 3 window of 8 channels.
+constexpr int64_t kRoundElements = 72;  ///< What a thread loads at once, at most.
+constexpr int64_t kUnrolledTaps = 27;   ///< A window this small is one round, whose taps then need no division.
 
 /// The core as rows of results, each of which folds `steps` elements.
 struct Folding {
@@ -38,6 +39,23 @@ struct Folding {
   }
 
   bool folds_along_grain() const { return std::ranges::contains(folded, grain.axis); }
+
+  /// The steps that may be neighbours in memory.
+  Dim contiguous_steps() const {
+    Dim count = 1;
+    for (int axis = grain.axis; std::ranges::contains(folded, axis); --axis) count = count * x.shape()[axis];
+    return count;
+  }
+
+  /// Whether a tap in the padding may read the nearest real element instead, which is in the same window.
+  bool may_clamp() const {
+    if (pool->pooling != Pooling::max || x.type().count().range().min == 0) return false;
+    for (size_t i = 0; i < pool->size.size(); ++i) {
+      const Dim padding = max(pool->window.pad_before[i], pool->window.pad_after[i]);
+      if (pool->window.dilations[i] != 1 || !provably_less_equal(padding + 1, pool->size[i])) return false;
+    }
+    return true;
+  }
 
   const Node& core;
   const Pool* pool;
@@ -86,6 +104,17 @@ Points results_of(Tile& tile, const Folding& folding, const Layout& layout) {
   return tile.spread(Tile::origin(folding.x.rank()), shape, folding.kept, row * layout.width, layout.width);
 }
 
+Point source_of_tap(Tile& tile, const Folding& folding, const Point& result, const Point& tap) {
+  const Window& window = folding.pool->window;
+  if (!folding.may_clamp()) return tile.under_window(result, tap, window, folding.x);
+  Point source{result.at, tile.statements().both(result.guard, tap.guard)};
+  for (size_t i = 0; i < tap.at.size(); ++i) {
+    const Index position = result.at[i + 1] * window.strides[i] + tap.at[i] - window.pad_before[i];
+    source.at[i + 1] = tile.indexer().clamp(position, folding.x.shape()[i + 1]);
+  }
+  return source;
+}
+
 void declare_reader(KernelWriter& writer, const Problem& problem, const Folding& folding, const Layout& layout) {
   Tile tile(writer, problem);
   const Points results = results_of(tile, folding, layout);
@@ -97,7 +126,7 @@ void declare_reader(KernelWriter& writer, const Problem& problem, const Folding&
     const Index step = ((round * layout.depth + i) * (layout.splits * layout.lanes) + lane) * layout.along;
     if (const Pool* pool = folding.pool) {
       const Point tap = tile.point(to_shape(pool->size), step);
-      for (const Point& result : results) points.push_back(tile.under_window(result, tap, pool->window, folding.x));
+      for (const Point& result : results) points.push_back(source_of_tap(tile, folding, result, tap));
     } else {
       append(points, tile.spread(results, folding.x.shape(), folding.folded, step, layout.along));
     }
@@ -135,7 +164,9 @@ void declare_writer(KernelWriter& writer, const Problem& problem, const Folding&
 Candidate assess(const Problem& problem, const Folding& folding, Layout layout, const Target& target) {
   const int64_t takes = ceil_div(folding.steps, layout.splits * layout.lanes * layout.along).typical();
   const int64_t vector = layout.width * layout.along;
-  layout.depth = even_share(takes, std::min<int64_t>(kRoundElements / vector, 16));
+  const bool unrolls = folding.pool && layout.lanes == 1 && takes <= kUnrolledTaps;
+  layout.depth = even_share(takes, unrolls ? kUnrolledTaps : std::min<int64_t>(kRoundElements / vector, 16));
+  const double per_take = (folding.pool && !unrolls ? 20 : 6) + 3 * static_cast<double>(vector);
 
   const auto rounds = static_cast<double>(layout.rounds(folding).typical());
   const int64_t neighbours = folding.folds_along_grain() ? layout.lanes : layout.threads / layout.lanes;
@@ -144,8 +175,7 @@ Candidate assess(const Problem& problem, const Folding& folding, Layout layout, 
   const Work work{.blocks = layout.blocks(folding) * layout.splits,
                   .threads = layout.threads,
                   .bytes = operand_bytes(problem) * std::max(32 / segment, 1 + 8 / segment),
-                  .instructions = 40 +
-                                  rounds * static_cast<double>(layout.depth) * (6 + static_cast<double>(vector) * 3) +
+                  .instructions = 40 + rounds * static_cast<double>(layout.depth) * per_take +
                                   static_cast<double>(layout.width) * (pointwise_instructions(problem) + 4 * exchanges),
                   .round_trips = rounds + 0.04 * exchanges,
                   .registers = 32 + layout.depth * vector / 2};
@@ -162,7 +192,7 @@ Candidate assess(const Problem& problem, const Folding& folding, Layout layout, 
 std::vector<Layout> block_layouts(const Folding& folding) {
   const bool adjacent = folding.folds_along_grain();
   const Shape& shape = folding.core.results[0].shape;
-  const int64_t along = adjacent ? vector_width(folding.grain.dtype, folding.steps) : 1;
+  const int64_t along = adjacent ? vector_width(folding.grain.dtype, folding.contiguous_steps()) : 1;
   const int64_t width = adjacent || shape.empty() ? 1 : vector_width(folding.grain.dtype, shape[folding.grain.axis]);
   const int64_t most_lanes = ceil_power_of_two(std::max<int64_t>(folding.steps.typical() / along, 1));
 

@@ -12,6 +12,8 @@ namespace {
 
 constexpr int64_t kMostSelected = 16;
 constexpr int64_t kLargestChunk = 2048;
+constexpr int64_t kMostShortlisted = kLargestChunk / 4;
+constexpr int64_t kEntryBytes = 16;  ///< At most.
 
 struct Sorting {
   explicit Sorting(const Problem& problem)
@@ -25,6 +27,8 @@ struct Sorting {
   Dim blocks(const Tactic& t) const {
     return t["lanes"] == 0 ? rows * ceil_div(length, 2 * t["threads"]) : ceil_div(rows, t["threads"] / t["lanes"]);
   }
+
+  Dim shortlist_length() const { return ceil_div(length, kLargestChunk) * op.count; }
 
   /// The one element of `shape` that a tile's two parameters name.
   Points point(Tile& tile, const Tactic& t, const Shape& shape) const {
@@ -45,7 +49,7 @@ Candidate selection(const Problem& problem, const Sorting& sorting, const Target
   const auto count = static_cast<double>(sorting.op.count.typical());
   const std::optional<Grain> grain = grain_of(problem, sorting.x);
   for (int64_t lanes = 1; lanes <= 1024; lanes *= 4) {
-    const Tactic tactic{"sort", {{"threads", std::max<int64_t>(lanes, 128)}, {"lanes", lanes}}};
+    const Tactic tactic{"sort", {{"threads", std::max<int64_t>(lanes, 128)}, {"lanes", lanes}, {"shortlists", 0}}};
     const double batches = count * std::ceil(length / static_cast<double>(8 * lanes));
     const bool is_coalesced = grain && grain->axis != sorting.x.rank() - 1 ? lanes == 1 : lanes >= 16;
     const Work work{.blocks = sorting.blocks(tactic),
@@ -58,18 +62,54 @@ Candidate selection(const Problem& problem, const Sorting& sorting, const Target
   return best(std::move(candidates), 1)[0];
 }
 
-Candidate chunk_sort(const Problem& problem, const Sorting& sorting, const Target& target) {
+/// Of a launch that sorts the chunks of rows this long, and perhaps ranks them.
+double chunk_time(const Sorting& sorting, const Dim& length, int64_t chunk, bool ranks, const Target& target) {
+  const Dim chunks = ceil_div(length, chunk);
+  const double stages = std::log2(chunk) * (std::log2(chunk) + 1) / 2;
+  const double others = ranks ? 2 * static_cast<double>(chunks.typical() - 1) : 0;
+  return estimate_us({.blocks = sorting.rows * chunks,
+                      .threads = chunk / 2,
+                      .bytes = static_cast<double>((sorting.rows * length).typical() * size_of(sorting.x.dtype())),
+                      .instructions = 60 + 20 * stages + 40 * others,
+                      .round_trips = 2 + 0.1 * stages + others / 8},
+                     target);
+}
+
+Candidate chunk_sort(const Sorting& sorting, const Target& target) {
   const int64_t chunk =
       ceil_power_of_two(std::clamp(sorting.length.range().max, int64_t{2} * kWarpSize, kLargestChunk));
-  const Tactic tactic{"sort", {{"threads", chunk / 2}, {"lanes", 0}}};
-  const double stages = std::log2(chunk) * (std::log2(chunk) + 1) / 2;
-  const auto others = 2 * static_cast<double>(ceil_div(sorting.length, chunk).typical() - 1);
-  const Work work{.blocks = sorting.blocks(tactic),
-                  .threads = chunk / 2,
-                  .bytes = operand_bytes(problem),
-                  .instructions = 60 + 20 * stages + 40 * others,
-                  .round_trips = 2 + 0.1 * stages + others / 8};
-  return {tactic, estimate_us(work, target)};
+  return {{"sort", {{"threads", chunk / 2}, {"lanes", 0}, {"shortlists", 0}}},
+          chunk_time(sorting, sorting.length, chunk, true, target)};
+}
+
+Candidate shortlisting(const Sorting& sorting, const Target& target) {
+  return {{"sort", {{"threads", kLargestChunk / 2}, {"lanes", 0}, {"shortlists", 1}}},
+          chunk_time(sorting, sorting.length, kLargestChunk, false, target) +
+              chunk_time(sorting, sorting.shortlist_length(), kLargestChunk, true, target),
+          sorting.rows * sorting.shortlist_length() * kEntryBytes};
+}
+
+KernelWriter start_kernel(const Problem& problem, const Sorting& sorting, Tactic config) {
+  const DType total = computed_dtype(sorting.x.dtype());
+  const std::string_view position = index_type(sorting.length + kLargestChunk);
+  config.parameters["descending"] = sorting.op.descending;
+
+  KernelWriter writer("backends/cuda/generic/sort.cuh");
+  declare_config(writer, config,
+                 {{"Total", type_name(total)},
+                  {"Key", type_name(size_of(total) == 8 ? DType::u64 : DType::u32)},
+                  {"Position", position},
+                  {"Counter", fmt::format("unsigned {}", position)}});
+  Tile element(writer, problem);
+  const Points source = sorting.point(element, config, sorting.x.shape());
+  std::move(element).declare_reader("Element", sorting.x, source, total);
+  for (const int index : {0, 1}) {
+    Tile tile(writer, problem);
+    const Value result = sorting.core.result(index);
+    const Points place = sorting.point(tile, config, result.shape());
+    std::move(tile).declare_writer(index == 0 ? "Values" : "Positions", result, place, index == 0 ? total : DType::i64);
+  }
+  return writer;
 }
 
 class SortFamily final : public Family {
@@ -82,41 +122,28 @@ class SortFamily final : public Family {
     const Sorting sorting(problem);
     std::vector<Candidate> candidates;
     if (provably_less_equal(sorting.op.count, kMostSelected)) candidates.push_back(selection(problem, sorting, target));
-    if (sorting.op.count != 1) candidates.push_back(chunk_sort(problem, sorting, target));
+    if (sorting.op.count != 1) candidates.push_back(chunk_sort(sorting, target));
+    if (provably_less_equal(sorting.op.count, kMostShortlisted) && sorting.length.typical() > 8 * kLargestChunk) {
+      candidates.push_back(shortlisting(sorting, target));
+    }
     return best(std::move(candidates), 2);
   }
 
   std::vector<Launch> launches(const Choice& choice, const Target& /*target*/) const override {
-    const Problem& problem = *choice.problem;
-    const Sorting sorting(problem);
-    const DType total = computed_dtype(sorting.x.dtype());
-    const std::string_view position = index_type(sorting.length + kLargestChunk);
-    Tactic config = choice.tactic;
-    config.parameters["descending"] = sorting.op.descending;
-
-    KernelWriter writer("backends/cuda/generic/sort.cuh");
-    declare_config(writer, config,
-                   {{"Total", type_name(total)},
-                    {"Key", type_name(size_of(total) == 8 ? DType::u64 : DType::u32)},
-                    {"Position", position},
-                    {"Counter", fmt::format("unsigned {}", position)}});
-    Tile element(writer, problem);
-    const Points source = sorting.point(element, config, sorting.x.shape());
-    std::move(element).declare_reader("Element", sorting.x, source, total);
-    for (const int index : {0, 1}) {
-      Tile tile(writer, problem);
-      const Value result = sorting.core.result(index);
-      const Points place = sorting.point(tile, config, result.shape());
-      std::move(tile).declare_writer(index == 0 ? "Values" : "Positions", result, place,
-                                     index == 0 ? total : DType::i64);
-    }
-
-    const bool selects = config["lanes"] != 0;
-    const std::string length = writer.dim(sorting.length);
-    const std::string call = fmt::format("Sorter<Config, Element, Values, Positions>::{}(p, {}, {});",
-                                         selects ? "select" : "sort", length, writer.dim(sorting.op.count));
-    const Launch launch = launch_of(selects ? "select_best" : "sort_chunks", sorting.blocks(config), config["threads"]);
-    return {std::move(writer).finish(launch, call)};
+    const Sorting sorting(*choice.problem);
+    const Tactic& t = choice.tactic;
+    const auto launch = [&](const std::string& function, const Dim& blocks, const Dim& length) {
+      KernelWriter writer = start_kernel(*choice.problem, sorting, t);
+      std::string call =
+          fmt::format("Sorter<Config, Element, Values, Positions>::{}(p, {}", function, writer.dim(length));
+      call += ", " + writer.dim(sorting.op.count);
+      if (t["shortlists"]) call += ", " + writer.pointer(Address::workspace(), DType::u8);
+      return std::move(writer).finish(launch_of(function + "_rows", blocks, t["threads"]), call + ");");
+    };
+    if (!t["shortlists"]) return {launch(t["lanes"] != 0 ? "select" : "sort", sorting.blocks(t), sorting.length)};
+    const Dim listed = sorting.shortlist_length();
+    return {launch("shortlist", sorting.blocks(t), sorting.length),
+            launch("sort_shortlist", sorting.rows * ceil_div(listed, kLargestChunk), listed)};
   }
 };
 
