@@ -55,6 +55,11 @@ INGOT_SCALAR To bitcast(From from) {
 #endif
 }
 
+template <class T>
+INGOT_SCALAR bool is_nan(T x) {
+  return x != x;  // NOLINT(misc-redundant-expression)
+}
+
 namespace detail {
 
 template <class T>
@@ -176,7 +181,7 @@ INGOT_SCALAR float round_to_odd(T x) {
     return static_cast<float>(x);
   } else if constexpr (kSame<T, double>) {
     const auto nearest = static_cast<float>(x);
-    if (nearest == x || x != x) return nearest;
+    if (nearest == x || is_nan(x)) return nearest;
     return bitcast<float>((bitcast<unsigned>(nearest) - (::fabs(static_cast<double>(nearest)) > ::fabs(x))) | 1);
   } else {
     if constexpr (sizeof(T) == 8) {
@@ -191,7 +196,7 @@ INGOT_SCALAR To truncate(From x) {
 #ifdef __CUDA_ARCH__
   if constexpr (kSame<From, float> && kSame<To, int>) return __float2int_rz(x);
 #endif
-  if (x != x) return 0;
+  if (is_nan(x)) return 0;
   if (x <= static_cast<From>(kLowest<To>)) return kLowest<To>;
   if (x >= static_cast<From>(kHighest<To>)) return kHighest<To>;
   return static_cast<To>(x);
@@ -287,7 +292,7 @@ INGOT_SCALAR T min(T a, T b) {
     return a;
   }
 #endif
-  return a < b || a != a ? a : b;
+  return a < b || is_nan(a) ? a : b;
 }
 
 template <class T>
@@ -298,7 +303,7 @@ INGOT_SCALAR T max(T a, T b) {
     return a;
   }
 #endif
-  return a > b || a != a ? a : b;
+  return a > b || is_nan(a) ? a : b;
 }
 
 template <class T>
@@ -315,7 +320,7 @@ INGOT_SCALAR T abs(T x) {
 /// Zeros and NaN stay as they are.
 template <class T>
 INGOT_SCALAR T sign(T x) {
-  return x > 0 ? static_cast<T>(1) : x != 0 && x == x ? static_cast<T>(-1) : x;
+  return x > 0 ? static_cast<T>(1) : x != 0 && !is_nan(x) ? static_cast<T>(-1) : x;
 }
 
 // ---- The C library's functions. Whole numbers are not rounded, and pass through double for the rest.

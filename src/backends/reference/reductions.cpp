@@ -15,7 +15,7 @@ using Running = std::conditional_t<scalar::Real<T>, double, T>;
 /// The order of Sort: NaN is the largest value.
 template <class T>
 bool precedes(T a, T b) {
-  return a < b || (!scalar::equal(b, b) && scalar::equal(a, a));
+  return a < b || (scalar::is_nan(b) && !scalar::is_nan(a));
 }
 
 struct Box {
