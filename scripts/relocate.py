@@ -1,7 +1,8 @@
 """Makes copies of built programs and libraries that work from any folder, in any process.
 
-A client may already have loaded an older libstdc++, or a protobuf of its own. So every library that comes from conda
-gets a name of Ingot's, and the symbols of the libraries that are often loaded twice get a prefix.
+A client may have an older libstdc++ or a protobuf of its own, loaded before Ingot or after it. So every library that
+comes from conda gets a name of Ingot's, and so does every C++ symbol that is not Ingot's. New file names alone are not
+enough: the loader merges "unique" symbols, such as the ids of locale facets, across all libraries in a process.
 """
 
 import hashlib
@@ -17,13 +18,30 @@ from checkout import BUILD, DEPS, ENV, output_of
 
 BINUTILS = f"{ENV}/bin/x86_64-conda-linux-gnu-"
 PATCHELF = ENV / "bin/patchelf"
-# C++ names in the namespaces google::protobuf, onnx and dnnl, and the C functions of the same libraries.
-PRIVATE_SYMBOL = re.compile(r"6google8protobuf|4onnx|4dnnl|^dnnl_|^descriptor_table_|utf8_range")
+# Not third parties': Ingot's namespaces, and the vector functions of the C library.
+KEPT_SYMBOL = re.compile(r"_Z(NK?|T[VIS]N)(5ingot|8nvinfer1|12nvonnxparser)|_ZGV[b-e][NM]")
+THIRD_PARTY_SYMBOL = re.compile(r"_Z|dnnl_|descriptor_table_|utf8_range|XXH|mz_|tdefl_|tinfl_")
+UNWINDER = "libgcc_s.so.1"
 
 
 @cache
 def needed(binary: Path) -> list[str]:
     return output_of(PATCHELF, "--print-needed", binary).split()
+
+
+def dynamic_symbols(binary: Path, *options: str) -> set[str]:
+    listing = output_of(BINUTILS + "nm", "--dynamic", "--just-symbols", "--without-symbol-versions", *options, binary)
+    return set(listing.split())
+
+
+@cache
+def runtime_symbols() -> set[str]:
+    """Those of libstdc++'s that look like C, such as __cxa_throw, are among these."""
+    return {name for name in dynamic_symbols(ENV / "lib/libstdc++.so.6", "--defined-only") if name.startswith("_")}
+
+
+def is_private(symbol: str) -> bool:
+    return not KEPT_SYMBOL.match(symbol) and bool(symbol in runtime_symbols() or THIRD_PARTY_SYMBOL.match(symbol))
 
 
 def is_from_conda(soname: str) -> bool:
@@ -49,8 +67,7 @@ def relocate(source: Path, target: Path, search_path: str) -> None:
     target.unlink(missing_ok=True)  # A running program may have the old file mapped.
     subprocess.run([BINUTILS + "strip", "--strip-unneeded", source, "-o", target], check=True)
 
-    symbols = output_of(BINUTILS + "nm", "--dynamic", "--just-symbols", "--without-symbol-versions", target).split()
-    if renamed := [f"{symbol} ingot_{symbol}\n" for symbol in symbols if PRIVATE_SYMBOL.search(symbol)]:
+    if renamed := [f"{symbol} ingot_{symbol}\n" for symbol in dynamic_symbols(target) if is_private(symbol)]:
         with tempfile.NamedTemporaryFile("w") as table:
             table.writelines(renamed)
             table.flush()
@@ -63,6 +80,9 @@ def relocate(source: Path, target: Path, search_path: str) -> None:
         edits += ["--set-soname", private_name(source.name)]
     if edits:
         subprocess.run([PATCHELF, *edits, target], check=True)
+    if UNWINDER in needed(source):
+        # A process can have only one unwinder, so the system's comes first. conda's adds the newer arithmetic.
+        subprocess.run([PATCHELF, "--add-needed", UNWINDER, target], check=True)
     subprocess.run([PATCHELF, "--set-rpath", search_path, target], check=True)
 
 

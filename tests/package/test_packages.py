@@ -46,6 +46,16 @@ def test_nothing_is_loaded_from_the_checkout(prefix):
         assert not any(text in libraries for text in (str(DEPS), str(BUILD), "not found", "libstdc++.so")), libraries
 
 
+def test_no_symbol_is_shared_with_another_cxx_runtime(prefix):
+    def symbols(*libraries):
+        return set(
+            output_of(ENV / "bin/x86_64-conda-linux-gnu-nm", "-Dj", "--without-symbol-versions", *libraries).split()
+        )
+
+    shared = symbols(*prefix.glob("lib/libingot*")) & symbols("--defined-only", ENV / "lib/libstdc++.so.6")
+    assert not {name for name in shared if name.startswith("_")}
+
+
 @pytest.mark.parametrize("flags", [["--device=cpu", "--duration=0"], ["--targetArch=sm_90", "--skipInference"]])
 def test_trtexec(prefix, digits_model, flags):
     assert "&&&& PASSED" in output_of(prefix / "bin/trtexec", f"--onnx={digits_model}", *flags)

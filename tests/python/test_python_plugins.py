@@ -5,6 +5,7 @@ import pytest
 from clients import run, trt
 from numpy.testing import assert_array_equal
 
+from small_models import onnx_model
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 
@@ -67,6 +68,15 @@ def test_added_by_hand_saved_and_loaded(client, creator):
     assert_array_equal(run(engine.create_execution_context(), X), np.concatenate([X, X]) + 0.5)
     with pytest.raises(RuntimeError, match="only inside get_output_shapes"):
         AddAndRepeat.kept_expressions[0].is_constant()
+
+
+def test_onnx_node_with_dynamic_shapes_and_an_exception(client, creator):
+    model = onnx_model("g (float[n, 3] x) => (float[m, 3] y) { y = test.AddAndRepeat<scalar = 2.0>(x) }")
+    engine = trt.build(model, shapes={"x": [(1, 3), (2, 3), (4, 3)]})
+    with pytest.raises(trt.Error, match="no NaN, please"):
+        engine(X * np.nan)
+    for x in (X, X[:1]):
+        assert_array_equal(engine(x), np.concatenate([x, x]) + 2)
 
 
 def test_stock_plugin(client):

@@ -9,12 +9,18 @@
 #include <algorithm>
 #include <iostream>
 #include <memory>
+#include <stdexcept>
 #include <vector>
 
 template <class T>
 std::unique_ptr<T> own(T* object) {
   return std::unique_ptr<T>(object);
 }
+
+/// Throws from the client's C++ runtime into Ingot's.
+class Refusal : public nvinfer1::IProfiler {
+  void reportLayerTime(char const*, float) override { throw std::runtime_error("thrown by the client"); }
+};
 
 int main(int argc, char** argv) {
   ingot::Logger logger;
@@ -30,6 +36,11 @@ int main(int argc, char** argv) {
   std::vector<float> image(28 * 28), logits(10);
   for (int row = 4; row < 24; ++row) image[row * 28 + 13] = image[row * 28 + 14] = 1;
   void* const bindings[] = {image.data(), logits.data()};
-  if (!own(engine->createExecutionContext())->executeV2(bindings)) return 4;
+  Refusal refusal;
+  const auto context = own(engine->createExecutionContext());
+  context->setProfiler(&refusal);
+  if (context->executeV2(bindings)) return 4;
+  context->setProfiler(nullptr);
+  if (!context->executeV2(bindings)) return 5;
   std::cout << std::max_element(logits.begin(), logits.end()) - logits.begin() << '\n';
 }
