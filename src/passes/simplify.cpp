@@ -87,6 +87,10 @@ std::optional<double> uniform_value(Value value) {
 
 Value simplify_map(Builder& b, Fn fn, const std::vector<Value>& x) {
   if (x.size() == 1) return {};
+  // A bias or gain comes second, where back ends look for it.
+  const auto is_fixed = [](Value value) { return unbroadcast(value).producer<Constant>() != nullptr; };
+  if ((fn == Fn::add || fn == Fn::mul) && is_fixed(x[0]) && !is_fixed(x[1]))
+    return add_simplified(b, Map{fn}, {x[1], x[0]});
   const auto first = uniform_value(x[0]), second = uniform_value(x[1]);
   auto without = [&](double neutral) { return second == neutral ? x[0] : first == neutral ? x[1] : Value(); };
   const bool is_real = is_float(x[0].dtype());

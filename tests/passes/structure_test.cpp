@@ -57,6 +57,11 @@ TEST(Simplify, DropsIdentitiesDuplicatesAndDeadCode) {
             "tanh sub");
 }
 
+TEST(Simplify, PutsABiasSecond) {
+  const Graph graph = optimized("graph(%x: f32[n, 4]) { %y = add(2, %x)  return %y }");
+  EXPECT_EQ(find_node(graph, "add").inputs.front(), graph.inputs().front());
+}
+
 TEST(Simplify, TurnsRegularGathersIntoSlices) {
   EXPECT_EQ(work_of(optimized(R"(
     graph(%x: f32[n, 9]) {
