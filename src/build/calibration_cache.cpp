@@ -35,7 +35,8 @@ double range_of(std::string_view hex, int line) {
 std::string write_calibration_cache(const TensorRanges& ranges, std::string_view algorithm) {
   std::string text = fmt::format("TRT-{}-{}\n", NV_TENSORRT_VERSION, algorithm);
   for (const auto& [name, range] : ranges) {
-    if (name.contains('\n')) continue;  // The format cannot hold it, so that tensor stays in floating point.
+    if (name.find_first_of("\r\n") != std::string::npos)
+      continue;  // The format cannot hold it, so that tensor stays in floating point.
     text += fmt::format("{}: {:08x}\n", name, std::bit_cast<uint32_t>(static_cast<float>(range / kLargestInt8)));
   }
   return text;
@@ -47,9 +48,11 @@ TensorRanges read_calibration_cache(std::string_view text) {
   require(!text.starts_with("\xFF\xFE"), "the calibration cache is in UTF-16; save it as UTF-8");
   require(text.starts_with("TRT-"), "this is not a calibration cache, whose first line starts with 'TRT-'");
 
+  const char line_end = text.contains('\n') ? '\n' : '\r';
   TensorRanges ranges;
-  for (int number = 0; const auto piece : std::views::split(text, '\n')) {
+  for (int number = 0; const auto piece : std::views::split(text, line_end)) {
     const std::string_view line(piece);
+    require(!trimmed(line).contains('\r'), "the calibration cache mixes line ends, at line {}", number + 1);
     if (++number == 1 || trimmed(line).empty()) continue;
     const size_t colon = line.rfind(':');
     require(colon != std::string_view::npos, "line {} of the calibration cache is not 'name: scale'", number);

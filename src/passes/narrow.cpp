@@ -57,6 +57,9 @@ class Narrower {
   }
 
   Value operator()(Builder& b, const Node& node, std::span<const Value> inputs) {
+    if (node.op.is<Cast>() && node.notes.storage == DType::f16 && node.results[0].dtype == DType::f16) {
+      return {};  // Its note asks for a check against overflow, as ahead of a plugin.
+    }
     b.notes.storage = storage_for(node);
     if (!has_f32_result(node)) return {};
     std::vector<Value> operands = to_vector(inputs);

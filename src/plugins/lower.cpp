@@ -86,7 +86,10 @@ Value convert(Builder& b, Value x, DType to, float scale) {
   if (to == DType::i32) {
     x = b.map(Fn::min, {b.map(Fn::max, {x, b.scalar(DType::i64, INT32_MIN)}), b.scalar(DType::i64, INT32_MAX)});
   }
-  return b.cast(x, to);
+  const Value converted = b.cast(x, to);
+  // The note makes an overflow a fault, as it is for any tensor that Ingot itself chose to store narrow.
+  if (to == DType::f16 && converted.producer<Cast>()) b.notes_of(converted).storage = to;
+  return converted;
 }
 
 /// Seconds that one run takes at the typical shapes, on zeros. Infinity if it fails.

@@ -20,6 +20,18 @@ View output_of(const Machine& machine, const Frame& frame, int index) {
   return {frame.output(index), evaluate(frame.program().outputs[index].type.shape, machine.symbols)};
 }
 
+/// Whether the body of a loop gives the same condition in every iteration, as that of a counted loop does.
+bool has_constant_condition(const Program& body) {
+  const auto is_condition = [&](const Location& at) {
+    return body.buffers[at.buffer].kind == Buffer::Kind::output && body.buffers[at.buffer].index == 0;
+  };
+  const auto is_constant = [](const Node* node) { return node->op.is<Constant, Reshape>(); };
+  return std::ranges::all_of(body.steps, [&](const Step& step) {
+    return std::ranges::none_of(step.outputs, is_condition) ||
+           std::ranges::all_of(step.problem.group->nodes(), is_constant);
+  });
+}
+
 /// One execution of a Loop step. Its memory is the iteration number, the carried values, then the stacks.
 class LoopRun {
  public:
@@ -51,7 +63,8 @@ class LoopRun {
 
     for (int i = 0; i < results_.size(); ++i) i < op_.carried ? carry(i) : stack(i, iteration);
     bind_carried_extents();
-    return read_scalar<uint8_t>(machine_, body_.output(0));
+    // Not waiting lets the host run ahead of the device.
+    return (iteration > 0 && counted_) || read_scalar<uint8_t>(machine_, body_.output(0));
   }
 
   std::vector<View> results() && { return std::move(results_); }
@@ -88,6 +101,7 @@ class LoopRun {
   Frame& body_;
   std::vector<GrowingBuffer>& memory_;
   std::vector<View> results_;
+  bool counted_ = has_constant_condition(body_.program());
 };
 
 }  // namespace

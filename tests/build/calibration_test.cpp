@@ -44,6 +44,8 @@ TEST(CalibrationCache, ReadsWhatOthersWrite) {
       "\xEF\xBB\xBFTRT-8XXX-EntropyCalibration2 \r\ninput:0: 3f800000\r\n\r\n"
       "(Unnamed Layer* 4) [Fully Connected]_output: 3F000000");
   EXPECT_THAT(read, ranges);
+  EXPECT_THAT(read_calibration_cache("TRT-1\ra: 3f800000\rb: 3f000000\r"),
+              ElementsAre(Pair("a", 127), Pair("b", 63.5)));
   EXPECT_THAT(read_calibration_cache(write_calibration_cache(read, "MinMaxCalibration")), ranges);
 }
 

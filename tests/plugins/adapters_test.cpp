@@ -97,6 +97,18 @@ struct OnlyInt8 : StaticAdder<OnlyInt8, nv::IPluginV2IOExt> {
   void configurePlugin(const Desc*, int32_t, const Desc*, int32_t) override { addend = 10; }
 };
 
+struct OnlyHalf : StaticAdder<OnlyHalf, nv::IPluginV2IOExt> {
+  DataType getOutputDataType(int32_t, const DataType* inputs, int32_t) const override { return inputs[0]; }
+  bool supportsFormatCombination(int32_t i, const Desc* all, int32_t, int32_t) const override {
+    return all[i].type == DataType::kHALF;
+  }
+  void configurePlugin(const Desc*, int32_t, const Desc*, int32_t) override {}
+  int32_t enqueueOnHost(const Desc* in, const Desc*, const void* const* x, void* const* y, void*) override {
+    std::memcpy(*y, *x, 2 * volume(in->dims));
+    return 0;
+  }
+};
+
 struct AnyShape : Adder<AnyShape, nv::IPluginV2DynamicExt> {
   DataType getOutputDataType(int32_t, const DataType* inputs, int32_t) const override { return inputs[0]; }
   DimsExprs getOutputDimensions(int32_t, const DimsExprs* in, int32_t, nv::IExprBuilder& b) override {
@@ -247,6 +259,13 @@ TEST(PluginV2, GetsInt8OnlyWhereItIsAllowedAndHasRanges) {
   EXPECT_THAT(failure_of([] { build_with(OnlyInt8(), {.precisions = {DType::i8}}); }), HasSubstr("output 0"));
   Context context(load(build_with(OnlyInt8(), {.precisions = {DType::i8}, .output_magnitudes = {254}})));
   EXPECT_THAT(run_one(context, rows({2.2, 3.9})), ElementsAre(12, 14));
+}
+
+TEST(PluginV2, InHalfPrecisionNeverOverflowsSilently) {
+  const AdderCreator<OnlyHalf> creator;
+  Context context(load(build_with(OnlyHalf(), {.precisions = {DType::f16}})));
+  EXPECT_THAT(run_one(context, rows({1, 2049})), ElementsAre(1, 2048));
+  EXPECT_THAT(failure_of([&] { run_one(context, rows({1, 1e6})); }), HasSubstr("overflowed"));
 }
 
 TEST(PluginV2, IsConfiguredAgainOnlyForNewShapes) {

@@ -197,6 +197,23 @@ TEST(Context, RunsLoopsWhoseStateGrows) {
   EXPECT_THAT(skipped[1].shape, ElementsAre(0));
 }
 
+TEST(Context, RunsCountedLoops) {
+  for (const int proceed : {0, 1}) {
+    Context context(engine_of(fmt::format(R"(
+      graph(%limit: i64[], %go: boolean[], %x: f32[1]) {{
+        %y = loop(%limit, %go, %x) {{
+          body = graph(%i: i64[], %s: f32[1]) {{
+            %next = add(%s, %s)
+            %more = boolean[]({})
+            return %more, %next
+          }}, carried = 1, results = [f32[1]]}}
+        return %y
+      }})",
+                                          proceed)));
+    EXPECT_THAT(run_one(context, {integer(5), flag(true), floats({1})}), ElementsAre(proceed ? 32 : 2));
+  }
+}
+
 TEST(Context, NamesTheLayerThatFaults) {
   Context context(engine_of(kLookUp));
   EXPECT_THAT(failure_of([&] { run_one(context, {integer(3)}); }), HasSubstr("'embedding': an index is out of range"));
