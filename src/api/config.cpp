@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <ranges>
 
 #include "api/property.h"
 #include "backends/devices.h"
@@ -23,7 +22,8 @@ const auto* find_entry(const auto& table, const char* input, nv::OptProfileSelec
 
 std::map<std::string, Limits> checked_limits(const auto& table) {
   std::map<std::string, Limits> all;
-  for (const std::string& name : table | std::views::keys | std::views::keys) {
+  for (const auto& entry : table) {
+    const std::string& name = entry.first.first;
     const auto part = [&](nv::OptProfileSelector which) {
       const Ints* numbers = find_entry(table, name.c_str(), which);
       require(numbers != nullptr, "the profile needs all of kMIN, kOPT and kMAX for '{}'", name);

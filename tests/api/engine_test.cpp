@@ -115,6 +115,34 @@ TEST_F(Engines, TypesOfInputsAndOutputs) {
   EXPECT_EQ(infer_affine(), (Numbers{30, 90}));
 }
 
+TEST_F(Engines, StrongTypingKeepsTheLayersTypes) {
+  start(1U << static_cast<int>(NetworkDefinitionCreationFlag::kSTRONGLY_TYPED));
+  ITensor& x = input("x", {1}, DataType::kHALF);
+  auto* sum = network->addElementWise(x, constant({{1}, {0.5}}), ElementWiseOperation::kSUM);
+  EXPECT_FALSE(build({&named(sum)}));
+  EXPECT_TRUE(logger.said("add a cast layer"));
+  sum->setInput(1, constant({{1}, {0.5}}, DataType::kHALF));
+  EXPECT_ARRAY(run(sum, {{{1}, {2048}}}), {{1}, {2048}});
+  EXPECT_EQ(engine->getTensorDataType("y"), DataType::kHALF);
+}
+
+TEST_F(Engines, LoadsFromAStreamInSmallPieces) {
+  struct : IStreamReader {
+    int64_t read(void* to, int64_t size) override {
+      const size_t count = rest.copy(static_cast<char*>(to), std::min<int64_t>(size, 500));
+      rest.remove_prefix(count);
+      return static_cast<int64_t>(count);
+    }
+    std::string_view rest;
+  } reader;
+  ASSERT_TRUE(build_affine());
+  reader.rest = {static_cast<const char*>(serialized->data()), serialized->size()};
+  engine.reset(runtime->deserializeCudaEngine(reader));
+  ASSERT_NE(engine, nullptr) << logger.problems;
+  context.reset(engine->createExecutionContext());
+  EXPECT_EQ(infer_affine(), (Numbers{3, 9}));
+}
+
 TEST_F(Engines, ParsedNetworkCanBeEdited) {
   parse_digits();
   network->getInput(0)->setDimensions(Dims4{2, 1, 28, 28});
@@ -167,7 +195,7 @@ TEST_F(Engines, ProfilerAndInspectorAgree) {
         std::string(inspector->getLayerInformation(i, LayerInformationFormat::kJSON)).contains(profiler.names[i]));
   }
   const std::string lines = inspector->getEngineInformation(LayerInformationFormat::kONELINE);
-  EXPECT_TRUE(lines.contains("Convolution")) << lines;
+  EXPECT_TRUE(lines.contains("Name: conv")) << lines;
 
   ASSERT_TRUE(inspector->setExecutionContext(context.get()));
   context.reset();
