@@ -54,12 +54,13 @@ Value attention(Builder& b, const Attention& op, std::span<const Value> inputs) 
 
   Expr scores = b.add(MatMul{}, {q, k}) * op.scale;
   const DType wide = scores.dtype();
-  if (inputs.size() == 4) scores = scores + b.cast(inputs[3], wide);
+  if (inputs.size() > 3) scores = scores + b.cast(inputs[3], wide);
   if (op.causal) {
     const Type plane{DType::i64, {scores.shape()[2], scores.shape()[3]}};
     const Expr last_key = b.iota(plane, 0) + b.dim_value(plane.shape[1] - plane.shape[0]);
     const Expr visible = b.map(Fn::less_equal, {b.iota(plane, 1), last_key});
-    scores = b.map(Fn::select, {visible, scores, b.scalar(wide, -kInfinity)});
+    scores =
+        b.map(Fn::select, {visible, scores, inputs.size() > 4 ? b.cast(inputs[4], wide) : b.scalar(wide, -kInfinity)});
   }
   Expr weights = b.add(Softmax{}, {scores});
   const Expr hidden = b.map(Fn::equal, {b.reduce(Combine::max, scores, {3}), b.scalar(wide, -kInfinity)});

@@ -257,7 +257,7 @@ class Rules {
   Types operator()(const Normalize& op) { return {floats(over_axes(op.axes))}; }
 
   Types operator()(const Attention& /*op*/) {
-    require(count() == 3 || count() == 4, "it takes 3 or 4 operands");
+    require(count() >= 3 && count() <= 5, "it takes 3 to 5 operands");
     const DType dtype = floats(in(0)).dtype;
     for (int i = 0; i < 3; ++i) has(i, dtype, 4);
     const Shape& q = in(0).shape;
@@ -265,7 +265,8 @@ class Rules {
     must_.equal(q[0], v[0], "queries and values must have one batch size");
     has_type(1, {dtype, {v[0], v[1], v[2], q[3]}}, "keys must fit the queries and values");
     must_.equal(mod(q[2], v[2]), 0, "the key heads must divide the query heads");
-    if (count() == 4) has_type(3, {DType::f32, {q[0], q[2], q[1], v[1]}}, "the bias must have the shape of the scores");
+    if (count() > 4) has_type(4, {DType::f32, {}}, "the score of hidden keys must be one number");
+    if (count() > 3) has_type(3, {DType::f32, {q[0], q[2], q[1], v[1]}}, "the bias must have the shape of the scores");
     return {{accumulator_of(dtype), {q[0], q[1], q[2], v[3]}}};
   }
 

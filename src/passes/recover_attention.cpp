@@ -120,6 +120,23 @@ bool is_causal(Value bias) {
          query->start - key->start == keys - queries;
 }
 
+/// Splits a bias of select(causal and padding, 0, masked) into the padding's share and the score of hidden keys.
+bool split_off_causality(Builder& b, std::vector<Value>& operands) {
+  const Shape grid = operands.back().shape();
+  const Value bias = unbroadcast(operands.back());
+  if (!is_map(bias, Fn::select) || known_scalar(bias.operand(1)) != 0) return false;
+  const double masked = known_scalar(bias.operand(2)).value_or(0);
+  auto bias_for = [&](Value mask) {
+    return b.broadcast(add_simplified(b, Map{Fn::select}, {mask, bias.operand(1), bias.operand(2)}), grid);
+  };
+  const auto terms =
+      split_operands(bias.operand(0), Fn::bit_and, [&](Value mask) { return is_causal(bias_for(mask)); });
+  if (!terms) return false;
+  operands.back() = bias_for(terms->second);
+  if (std::isfinite(masked)) operands.push_back(b.scalar(DType::f32, masked));
+  return true;
+}
+
 Value recover(Builder& b, const Node& node, std::span<const Value> inputs) {
   if (!node.op.is<MatMul>() || inputs[1].rank() < 3 || node.results[0].dtype != DType::f32) return {};
   const Value weights = regrouped(unguarded(regrouped(inputs[0])));
@@ -149,8 +166,12 @@ Value recover(Builder& b, const Node& node, std::span<const Value> inputs) {
       operands.back() = add_simplified(b, Map{Fn::add}, {operands.back(), bias});
     }
   }
-  const bool causal = operands.size() == 4 && is_causal(operands.back());
-  if (causal) operands.pop_back();
+  bool causal = operands.size() == 4 && is_causal(operands.back());
+  if (causal) {
+    operands.pop_back();
+  } else if (operands.size() == 4) {
+    causal = split_off_causality(b, operands);
+  }
   return b.reshape(b.transpose(b.add(Attention{scores->scale, causal}, operands), swap), node.results[0].shape);
 }
 

@@ -84,29 +84,11 @@ Value sink_rows(Builder& b, const std::function<Value(Value rows)>& apply, Value
   return result->emit_from(b, apply(b.reshape(arrangement.source(), rows)));
 }
 
-bool is_pointwise(const Conv& op, Value weights) {
-  const Window& window = op.window;
-  return op.groups == 1 && all_are(window.strides, 1) && all_are(op.input_dilations, 1) &&
-         all_are(window.pad_before, 0) && all_are(window.pad_after, 0) &&
-         all_are(std::span(weights.shape()).subspan(1, weights.rank() - 2), 1);
-}
-
-/// A pointwise convolution does not care where the pixels are, so it goes ahead of a pixel shuffle.
-Value sink_convolution(Builder& b, const Conv& op, Value x, Value weights) {
-  if (!is_pointwise(op, weights) || Arrangement(x).keeps_order()) return {};
-  const Shape matrix{weights.shape().front(), weights.shape().back()};
-  const auto multiply = [&](Value rows) {
-    return b.add(MatMul{}, {rows, b.transpose(b.reshape(weights, matrix), {1, 0})});
-  };
-  return sink_rows(b, multiply, x, matrix.front());
-}
-
 Value sink(Builder& b, const Node& node, std::span<const Value> inputs) {
   const Op& op = node.op;
   if (is_constant(node.result())) return {};
   if (op.is<Reshape, Transpose>()) return tidied(b, b.add(op, {inputs[0]}));
   if (op.is<Map, Cast, Bitcast>()) return sink_elementwise(b, op, inputs);
-  if (const auto* conv = op.as<Conv>()) return sink_convolution(b, *conv, inputs[0], inputs[1]);
   if (op.is<MatMul>() && inputs[1].rank() == 2) {
     return sink_rows(
         b, [&](Value rows) { return b.add(op, {rows, inputs[1]}); }, inputs[0], node.results[0].shape.back());

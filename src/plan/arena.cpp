@@ -1,6 +1,7 @@
 #include "plan/arena.h"
 
 #include <algorithm>
+#include <ranges>
 #include <vector>
 
 namespace ingot {
@@ -59,7 +60,7 @@ int64_t first_gap(std::vector<const Tenant*> neighbours, int64_t bytes) {
 
 }  // namespace
 
-void plan_arena(Program& program) {
+int64_t plan_arena(Program& program) {
   std::vector<Tenant> tenants = find_tenants(program);
   std::ranges::stable_sort(tenants, std::greater{}, &Tenant::bytes);
   std::vector<std::vector<const Tenant*>> living(program.steps.size()), born(program.steps.size());
@@ -73,6 +74,11 @@ void plan_arena(Program& program) {
     born[tenant.first_wave].push_back(&tenant);
     for (int wave = tenant.first_wave; wave <= tenant.last_wave; ++wave) living[wave].push_back(&tenant);
   }
+  int64_t peak = 0;
+  for (const auto& wave : living)
+    peak =
+        std::max(peak, std::ranges::fold_left(wave | std::views::transform(&Tenant::bytes), int64_t{0}, std::plus{}));
+  return peak;
 }
 
 }  // namespace ingot

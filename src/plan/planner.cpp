@@ -38,7 +38,7 @@ void assign_tactics(Program& root, const Backend& backend, const PlanOptions& op
 }
 
 /// The program's regions already have their arenas.
-void lay_out(Program& program, int wave_width) {
+void lay_out(Program& program, int wave_width, const Log& log) {
   for (Step& step : program.steps) {
     if (step.runs_on_device()) continue;
     const auto* plugin = step.problem.core()->op.as<Plugin>();
@@ -47,7 +47,8 @@ void lay_out(Program& program, int wave_width) {
     give_workspace(program, step, bytes);
   }
   if (wave_width > 1) form_waves(program, wave_width);
-  plan_arena(program);
+  const int64_t live_bytes = plan_arena(program);
+  log.verbose("the arena has {} bytes, of which at most {} are live at once", program.arena_bytes, live_bytes);
 }
 
 CodeStore compile_steps(const Program& root, const Backend& backend) {
@@ -70,7 +71,7 @@ Plan make_plan(const Graph& graph, const Backend& backend, const PlanOptions& op
   plan.program = form_steps(backend.lower(graph), backend.fusion_rules(), constants);
   assign_tactics(plan.program, backend, options);
   const int wave_width = backend.overlaps_steps() ? options.max_lanes : 1;
-  for_each_program(plan.program, [&](Program& program) { lay_out(program, wave_width); });
+  for_each_program(plan.program, [&](Program& program) { lay_out(program, wave_width, options.log); });
   plan.code = compile_steps(plan.program, backend);
   store_weights(plan, constants, backend);
   return plan;

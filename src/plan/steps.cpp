@@ -158,7 +158,13 @@ Step StepFormer::finish() && {
     step_.problem.inputs.push_back(program_.placer_.operand_at(place));
     step_.inputs.push_back(location_of(place));
   }
-  step_.problem.group = std::make_shared<Graph>(std::move(group_));
+  // Inputs come first, as in a group that is read back from an engine file: kernels are found by their source text.
+  const auto group = std::make_shared<Graph>(group_.symbols());
+  Builder b(*group, Builder::Mode::verbatim);
+  std::vector<Value> inputs;
+  for (const Value input : group_.inputs()) inputs.push_back(b.input({}, input.type()));
+  for (const Value output : inline_region(b, group_, inputs)) b.output({}, output);
+  step_.problem.group = group;
   return std::move(step_);
 }
 

@@ -13,8 +13,12 @@
 namespace ingot {
 namespace {
 
-/// How many of our own candidates each optimization level times.
-constexpr size_t kContenders[] = {1, 2, 4, 6, 16, 48};
+/// For each optimization level: how many of our own candidates are timed for a problem, at least and at most. Between
+/// those, the problems share a budget, since compiling the candidates is most of a build.
+struct Effort {
+  size_t fewest, most, budget;
+};
+constexpr Effort kEfforts[] = {{1, 1, 0}, {2, 4, 60}, {2, 8, 120}, {3, 16, 210}, {8, 32, 800}, {48, 48, 0}};
 
 /// A library's time counts this much more: choosing it ties the plan to that library.
 constexpr double kLibraryMargin = 1.03;
@@ -43,7 +47,7 @@ bool follow(Contest& contest, const std::optional<TimingCache::Entry>& entry) {
 }
 
 /// Keeps the candidates that are worth timing. A library has to prove itself, so it is never chosen unmeasured.
-void shortlist(Contest& contest, const TimingCache& precedents, const PlanOptions& options) {
+void shortlist(Contest& contest, const TimingCache& precedents, size_t problems, const PlanOptions& options) {
   std::erase_if(contest.candidates, [&](const Candidate& candidate) {
     return candidate.workspace.range().max > options.tactics.workspace_limit;
   });
@@ -51,12 +55,13 @@ void shortlist(Contest& contest, const TimingCache& precedents, const PlanOption
                     (options.cache && follow(contest, options.cache->find(contest.key)));
   if (contest.decided) return;
 
-  const int level = options.device ? std::clamp<int>(options.level, 0, std::size(kContenders) - 1) : 0;
+  const int level = options.device ? std::clamp<int>(options.level, 0, std::size(kEfforts) - 1) : 0;
+  const Effort& effort = kEfforts[level];
+  const size_t contenders = std::clamp(effort.budget / problems, effort.fewest, effort.most);
   auto libraries = std::ranges::stable_partition(contest.candidates, std::logical_not{}, &Candidate::library);
   const size_t own = libraries.begin() - contest.candidates.begin();
   if (level == 0 && own > 0) contest.candidates.resize(own);
-  contest.candidates.erase(contest.candidates.begin() + std::min(own, kContenders[level]),
-                           contest.candidates.begin() + own);
+  contest.candidates.erase(contest.candidates.begin() + std::min(own, contenders), contest.candidates.begin() + own);
   contest.decided = level == 0 || contest.candidates.size() < 2;
 }
 
@@ -123,12 +128,12 @@ std::vector<Candidate> choose_tactics(std::span<Step* const> steps, const Backen
   for (const Step* step : steps) {
     std::string key = digest(context + step->problem.key());
     const auto [entry, is_new] = by_key.emplace(key, contests.size());
-    if (is_new) {
-      contests.push_back({step, std::move(key), backend.candidates(step->problem, allowed)});
-      shortlist(contests.back(), precedents, options);
-    }
+    if (is_new) contests.push_back({step, std::move(key), backend.candidates(step->problem, allowed)});
     contest_of.push_back(entry->second);
-    if (contests[entry->second].candidates.empty()) refused.push_back(describe(*step));
+  }
+  for (Contest& contest : contests) shortlist(contest, precedents, contests.size(), options);
+  for (size_t i = 0; i < steps.size(); ++i) {
+    if (contests[contest_of[i]].candidates.empty()) refused.push_back(describe(*steps[i]));
   }
   if (!refused.empty()) unsupported("{} has no kernel for:\n  {}", backend.target(), fmt::join(refused, "\n  "));
 

@@ -117,7 +117,7 @@ TEST(Attention, KeepsAPaddingMaskSmall) {
 }
 
 TEST(Attention, IsCausalOnlyWhereThatIsTheSame) {
-  const auto is_causal = [](std::string_view test) {
+  const auto causality_and_operands = [](std::string_view test) {
     const Graph graph = attention(fmt::format(R"(
       %query = iota() {{type = i64[n, 2, 3, 3], axis = 2}}
       %key = iota() {{type = i64[n, 2, 3, 3], axis = 3}}
@@ -125,12 +125,13 @@ TEST(Attention, IsCausalOnlyWhereThatIsTheSame) {
       %visible = {}
       %masked = select(%visible, %scores, -3e38))",
                                               test));
-    return find_node(graph, "attention").op.as<Attention>()->causal;
+    const Node& node = find_node(graph, "attention");
+    return std::pair(node.op.as<Attention>()->causal, std::ssize(node.inputs));
   };
-  EXPECT_TRUE(is_causal("less_equal(%key, %query)"));
-  EXPECT_FALSE(is_causal("less_equal(%query, %key)"));
-  // A query that sees no key takes the mean of all values, the later ones too.
-  EXPECT_FALSE(is_causal("bit_and(%earlier, %keeps)"));
+  EXPECT_EQ(causality_and_operands("less_equal(%key, %query)"), std::pair(true, 3L));
+  EXPECT_EQ(causality_and_operands("less_equal(%query, %key)"), std::pair(false, 4L));
+  // A query that sees no key takes the mean of all values, the later ones too, so those keep their finite score.
+  EXPECT_EQ(causality_and_operands("bit_and(%earlier, %keeps)"), std::pair(true, 5L));
 }
 
 TEST(Attention, AMaskThatScoresShowThroughIsNotABias) {

@@ -144,19 +144,6 @@ TEST(Layouts, AResidualFollowsItsProductDirectly) {
   EXPECT_EQ(outline(graph), "matmul add");
 }
 
-TEST(Layouts, APointwiseConvolutionGoesAheadOfAPixelShuffle) {
-  EXPECT_EQ(outline(optimized(R"(
-    graph(%x: f32[n, 3, 5, 2, 2, 4]) {
-      %w = f32[6, 1, 1, 4]
-      %a = transpose(%x) {perm = [0, 1, 3, 2, 4, 5]}
-      %b = reshape(%a) {shape = [n, 6, 10, 4]}
-      %c = conv(%b, %w)
-      %y = relu(%c)
-      return %y
-    })")),
-            "matmul relu reshape transpose reshape");
-}
-
 TEST(Shrinking, ComputesOnlyTheTokenThatIsRead) {
   const Graph graph = optimized(R"(
     graph(%x: f32[n, 5, 2, 4]) {

@@ -3,7 +3,9 @@
 // Everything is computed transposed, with one query a column. Keys and values are then the left sides of their
 // products, which are read in place with any strides, and the softmax needs no sums across lanes.
 
+#include <algorithm>
 #include <array>
+#include <cmath>
 #include <limits>
 
 #include "backends/cpu/kernel.h"
@@ -78,12 +80,18 @@ class AttentionKernel : public ShapedKernel {
     simd::ColumnSoftmax softmax{};
     std::ranges::fill(softmax.peak, kHidden);
     const int64_t seen = horizon(block.first + block.count - 1), key_head = block.head / heads_per_key_;
-    for (int64_t key = 0; key < seen; key += kKeyBlock) {
-      const int64_t keys = std::min(kKeyBlock, seen - key);
+    const float hidden = head_->inputs.size() > 4 ? *address(call, 4) : kHidden;
+    // Hidden keys still count for a query that has found nothing far better.
+    auto notices_hidden = [&](float peak) { return std::exp(hidden - peak) > 0; };
+    auto matters = [&](int64_t key) {
+      return key < seen || std::any_of(&softmax.peak[0], &softmax.peak[0] + block.count, notices_hidden);
+    };
+    for (int64_t key = 0; key < keys_ && matters(key); key += kKeyBlock) {
+      const int64_t keys = std::min(kKeyBlock, (hidden == kHidden ? seen : keys_) - key);
       multiply(scores, row(call, 1, block.batch, key, key_head), {strides_[1][1], strides_[1][3]}, keys, depth_,
                queries, block.count, false);
-      if (head_->inputs.size() == 4) add_bias(call, block, key, keys, scores);
-      if (op_.causal) hide_future(block, key, keys, scores);
+      if (head_->inputs.size() > 3) add_bias(call, block, key, keys, scores);
+      if (op_.causal) hide_future(block, key, keys, hidden, scores);
       simd::advance_softmax(softmax, scores, keys, sums, value_depth_, block.count);
       multiply(sums, row(call, 2, block.batch, key, key_head), {strides_[2][3], strides_[2][1]}, value_depth_, keys,
                scores, block.count, true);
@@ -119,17 +127,17 @@ class AttentionKernel : public ShapedKernel {
     add_(terms[0], terms.data(), keys, block.count);
   }
 
-  void hide_future(const Queries& block, int64_t key, int64_t keys, float* scores) const {
+  void hide_future(const Queries& block, int64_t key, int64_t keys, float hidden, float* scores) const {
     for (int64_t i = 0; i < keys; ++i) {
       const int64_t too_early = std::clamp<int64_t>(key + i + 1 - horizon(block.first), 0, block.count);
-      std::fill_n(scores + i * kTileColumns, too_early, kHidden);
+      std::fill_n(scores + i * kTileColumns, too_early, hidden);
     }
   }
 
   Attention op_;
   simd::BlockLoop add_, multiply_;
   std::array<float, kTileColumns> scale_;
-  std::array<Ints, 4> strides_;
+  std::array<Ints, 5> strides_;
   int64_t batches_ = 0, queries_ = 0, keys_ = 0, heads_ = 0, heads_per_key_ = 0, depth_ = 0, value_depth_ = 0;
   int64_t query_block_ = 0;
 };

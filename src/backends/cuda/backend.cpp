@@ -60,7 +60,7 @@ class Rules final : public FusionRules {
   }
 
   bool reads_in_place(const Node& core, int input, const Operand& operand) const override {
-    if (!core.op.is<Conv, MatMul, NormalizedMatMul, Attention>() || input > 2) return true;
+    if (!core.op.is<Conv, MatMul, NormalizedMatMul, Attention>() || input == 3) return true;
     if (operand.type.dtype != core.inputs[input].dtype()) return false;
     // Tensor cores want runs of 16 bytes along the depth. A copy is worth it only if it would give them those.
     const int rank = operand.type.rank();

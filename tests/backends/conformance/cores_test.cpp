@@ -210,6 +210,18 @@ TEST_P(Conformance, Attention) {
     return %y })");
 }
 
+TEST_P(Conformance, AttentionWhoseHiddenKeysScore) {
+  for (const std::string_view score : {"-3.4028234663852886e38", "-1"}) {
+    check(fmt::format(R"(graph(%q: f32[3, 150, 1, 8], %v: f32[3, 150, 1, 8], %hide: boolean[3, 1, 1, 150]) {{
+      %mask = select(%hide, {0}, 0)
+      %bias = broadcast(%mask) {{shape = [3, 1, 150, 150]}}
+      %hidden = f32[]({0})
+      %y = attention(%q, %q, %v, %bias, %hidden) {{scale = 0.5, causal = true}}
+      return %y }})",
+                      score));
+  }
+}
+
 TEST_P(Conformance, ExtentsThatDependOnData) {
   check(R"(graph(%mask: boolean[s]) {
     %at, %count = compact(%mask)

@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "backends/devices.h"
+#include "engine/codec.h"
 #include "ir/text.h"
 #include "testing/harness.h"
 
@@ -110,7 +111,7 @@ INSTANTIATE_TEST_SUITE_P(Cases, TensorCores, testing::Range<size_t>(0, cases().s
                          [](const auto& instance) { return cases()[instance.param].name; });
 
 /// Masks the first keys of one sequence, the last of another and all of a third.
-void expect_masks_to_work(std::string_view attributes, float masked) {
+void expect_masks_to_work(std::string_view attributes, float masked, std::string_view more_operands = "") {
   if (cuda_device_count() == 0) GTEST_SKIP() << "no GPU";
   constexpr int kKeys = 200;
   const auto set_masks = [&](std::vector<Tensor>& inputs) {
@@ -123,16 +124,21 @@ void expect_masks_to_work(std::string_view attributes, float masked) {
                            fmt::format(R"(
     graph(%q: f16[3, 200, 2, 64], %k: f16[3, 200, 2, 64], %v: f16[3, 200, 2, 64], %m: f32[3, 1, 1, 200]) {{
       %b = broadcast(%m) {{shape = [3, 2, 200, 200]}}
-      %a = attention(%q, %k, %v, %b) {{scale = 0.5, {}}}
+      %lowest = f32[](-3.4028234663852886e38)
+      %a = attention(%q, %k, %v, %b{1}) {{scale = 0.5, {0}}}
       return %a
     }})",
-                                       attributes),
+                                       attributes, more_operands),
                            {.adjust_inputs = set_masks, .tolerance = kRoundedOperands, .every_tactic = true});
 }
 
 TEST(AttentionMasks, OfTheLowestFloat) { expect_masks_to_work("causal = false", std::numeric_limits<float>::lowest()); }
 
 TEST(AttentionMasks, OfInfinity) { expect_masks_to_work("causal = true", -std::numeric_limits<float>::infinity()); }
+
+TEST(AttentionMasks, BesideAFiniteCausalOne) {
+  expect_masks_to_work("causal = true", std::numeric_limits<float>::lowest(), ", %lowest");
+}
 
 constexpr std::string_view kNormThenProduct = R"(
   symbols(n in [1, 400] ~ 130)
@@ -156,6 +162,16 @@ TEST(FoldedNormalization, LeavesNoStepOfItsOwn) {
   const Plan plan = make_plan(parse_graph(kNormThenProduct), *cuda_backend("sm_90"), {.level = 0});
   ASSERT_EQ(plan.program.steps.size(), 2);
   EXPECT_TRUE(plan.program.steps[1].problem.core()->op.is<NormalizedMatMul>());
+}
+
+TEST(StoredPlans, AskForTheKernelsThatTheyHold) {
+  const auto backend = cuda_backend("sm_90");
+  const Plan plan = make_plan(parse_graph(cases().front().graph), *backend, {.level = 0});
+  const std::vector<Plan> loaded = decode_plans(encode_plans({&plan, 1}));
+  CodeStore code = loaded.at(0).code;
+  for (const Step& step : loaded[0].program.steps)
+    backend->compile(std::array{Choice{&step.problem, step.tactic}}, code);
+  EXPECT_EQ(code.size(), plan.code.size());
 }
 
 TEST(FoldedNormalization, MatchesTheReference) {

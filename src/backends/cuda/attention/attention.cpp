@@ -149,8 +149,12 @@ void write_operands(KernelWriter& writer, const Problem& problem, const Tiling& 
   }
   writer.line("  static constexpr bool kAligned = {};",
               all_of_qkv(problem, [](const Operand& each) { return moves_in_runs(each, 8); }));
-  if (problem.core()->inputs.size() > 3) {
+  if (problem.core()->inputs.size() > 4) {
     write_strided(writer, "strided_v", problem, input_of(problem, 2));
+    writer.line("  static auto hidden_score(const Params& p) {{ return {}; }}",
+                writer.pointer(Address::input(input_of(problem, 4)), DType::f32));
+  }
+  if (problem.core()->inputs.size() > 3) {
     write_strided(writer, "bias", problem, input_of(problem, 3));
     writer.line("  static constexpr bool kBiasInPairs = {};", moves_in_runs(problem.inputs[input_of(problem, 3)], 2));
   }
@@ -193,8 +197,9 @@ class AttentionFamily final : public Family {
     writer.line(
         "  static constexpr int kKeyChannels = {}, kValueChannels = {}, kDepth = {}, kWidth = {}, kSharedBytes = {};",
         sizes.key_channels, sizes.value_channels, sizes.depth(tiling), sizes.width(tiling), sizes.shared_bytes(tiling));
-    writer.line("  static constexpr bool kCausal = {}, kHasBias = {}, kFiniteMask = {}, kWholeSteps = {};",
-                attention.causal, sizes.has_bias, false, sizes.keys.divisor() % tiling.keys() == 0);
+    writer.line("  static constexpr bool kCausal = {}, kHasBias = {}, kHiddenKeysScore = {}, kWholeSteps = {};",
+                attention.causal, sizes.has_bias, attention.causal && problem.core()->inputs.size() > 4,
+                sizes.keys.divisor() % tiling.keys() == 0);
     writer.line("  static constexpr float kScale = {:a}f;", static_cast<float>(attention.scale));
     writer.line("  static AttentionShape shape(const Params& p) {{ return {{{}, {}, {}, {}}}; }}\n}};",
                 writer.dim(sizes.queries), writer.dim(sizes.keys), writer.dim(sizes.heads),

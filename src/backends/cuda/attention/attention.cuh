@@ -45,6 +45,7 @@ class FusedAttention {
     const Operands operands(
         p_, {batch_, head_, key_head, first_query_, s_.queries, s_.keys, steps, query_warp_, key_warp_});
     operands.start();
+    if constexpr (Config::kHiddenKeysScore) hidden_score_ = *Config::hidden_score(p_);
     Scores bias;
     if constexpr (Config::kHasBias) load_bias(bias, first_key(0));
 #pragma unroll 1
@@ -179,18 +180,24 @@ class FusedAttention {
     }
   }
 
-  /// Rare: only for the padding at the start of a sequence.
-  __forceinline__ Vector<float, Epilogue::kRun> mean_of_values(int column, int count) const {
+  /// Keys that are hidden by a finite score count for a query that found nothing better: rare, as for left padding.
+  __forceinline__ void add_hidden_keys(Vector<float, Epilogue::kRun>& sums, float& total, float maximum, int query,
+                                       int column, int count) const {
+    const float highest = fmaxf(maximum, hidden_score_), weight = weight_of(hidden_score_ - highest);
+    if (!(weight > 0)) return;
+    const float decay = weight_of(maximum - highest);
+    total *= decay;
+#pragma unroll
+    for (float& sum : sums.at) sum *= decay;
     const auto [first, strides] = Config::strided_v(p_);
     const auto* values = first + batch_ * strides[0] + head_ / s_.heads_per_key_head * strides[2] + column * strides[3];
-    Vector<float, Epilogue::kRun> mean{};
 #pragma unroll 1
-    for (int key = 0; key < s_.keys; ++key) {
+    for (int key = max(end_of(query), 0); key < s_.keys; ++key) {
       const auto run = load_run<Epilogue::kRun, Config::kAligned>(values + key * strides[1], strides[3], count);
+      total += weight;
 #pragma unroll
-      for (int i = 0; i < Epilogue::kRun; ++i) mean.at[i] += scalar::cast<float>(run.at[i]) * (1.0f / s_.keys);
+      for (int i = 0; i < Epilogue::kRun; ++i) sums.at[i] += weight * scalar::cast<float>(run.at[i]);
     }
-    return mean;
   }
 
   __forceinline__ void finish() const {
@@ -220,12 +227,10 @@ class FusedAttention {
 #pragma unroll
         for (int i = 0; i < kRun; ++i) sums.at[i] += weight * values.at[i];
       }
+      if constexpr (Config::kHiddenKeysScore) add_hidden_keys(sums, total, maximum, first_query_ + line, column, count);
       const float share = total == 0 ? 0 : scalar::detail::fast_reciprocal(total);
 #pragma unroll
       for (float& sum : sums.at) sum *= share;
-      if constexpr (Config::kFiniteMask) {
-        if (maximum <= from_bits<float>(0xff7fffff)) sums = mean_of_values(column, count);
-      }
       Epilogue::finish(p_, status, row, column, count, sums, columns, elements);
     }
     status.report(p_);
@@ -240,6 +245,7 @@ class FusedAttention {
   const int first_query_ = (query_tiles_ - 1 - blockIdx.x % query_tiles_) * kTileQueries;
   const int head_ = blockIdx.x / query_tiles_ % s_.heads, batch_ = blockIdx.x / query_tiles_ / s_.heads;
 
+  float hidden_score_ = 0;
   float results_[kRowBlocks][kWidth / 2] = {};
   float maxima_[2 * kRowBlocks], totals_[2 * kRowBlocks] = {};
 };

@@ -66,7 +66,7 @@ class CostModel {
     const auto instructions =
         static_cast<double>(layout.stage_chunks * layout.chunk_bytes / 32 * layout.tile_rows / 64);
     const double products =
-        steps * instructions * 1.2 * std::max(columns / 2, (layout.normalizes ? 20 : 16) + columns / 4);
+        steps * instructions * 1.13 * std::max(columns / 2, (layout.normalizes ? 20 : 16) + columns / 4);
     const double late_steps = turns > resident ? steps : std::max(0.0, steps - stages);
     const double bytes =
         steps * static_cast<double>(layout.activation_bytes) + late_steps * static_cast<double>(layout.weight_bytes);
@@ -76,8 +76,9 @@ class CostModel {
 
     const double stores = elements * static_cast<double>(epilogue_bytes_) / kStoreBytesPerCycle;
     const double warps_at_work = std::min(2.0, resident * static_cast<double>(layout.warpgroups * layout.teams));
-    const double epilogue = std::max(stores, elements * epilogue_instructions_ / 128 * 1.85 / warps_at_work) +
-                            kTileCycles + (layout.early_columns ? 0 : kLateColumnsCycles);
+    const double epilogue = std::max(stores, elements * epilogue_instructions_ / 128 * 2.26 / warps_at_work) +
+                            kTileCycles + (layout.early_columns ? 0 : kLateColumnsCycles) +
+                            (layout.run < 8 ? kShortRunCycles : 0);
     double cycles = layout.teams > 1 || resident > 1
                         ? turns * std::max(main_loop, epilogue) + std::min(main_loop, epilogue)
                         : turns * (main_loop + epilogue);
@@ -90,9 +91,9 @@ class CostModel {
 
  private:
   static constexpr double kCyclesPerUs = 1750, kCacheContention = 0.17;
-  static constexpr double kLoadBytesPerCycle = 58, kStoreBytesPerCycle = 78, kExchangeBytesPerCycle = 11;
-  static constexpr double kTileCycles = 290, kRefillCycles = 2000, kExchangeCycles = 700, kSharingCycles = 300;
-  static constexpr double kLateWeightsCycles = 200, kLateColumnsCycles = 3000;
+  static constexpr double kLoadBytesPerCycle = 58, kStoreBytesPerCycle = 67, kExchangeBytesPerCycle = 11;
+  static constexpr double kTileCycles = 200, kRefillCycles = 2000, kExchangeCycles = 700, kSharingCycles = 300;
+  static constexpr double kLateWeightsCycles = 200, kLateColumnsCycles = 3000, kShortRunCycles = 110;
 
   /// A cluster stays within one group of multiprocessors, which leaves some of each group over.
   int64_t usable_multiprocessors(int64_t split) const { return target_.multiprocessors - (split > 2 ? 12 : 0); }
