@@ -14,9 +14,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 
+from builds import TITLES, measure_builds
 from catalog import MAIN, MODELS, ODD, Model
 from cpu_peers import time_peers
-from measure import CHECKED_BATCHES, TOLERANCES, Timer, Timing, Trtexec, check
+from measure import CHECKED_BATCHES, TOLERANCES, Timer, Timing, Trtexec, build_arguments, check
 from samples import BenchError, Sample, prepare
 
 HERE = Path(__file__).resolve().parent
@@ -36,7 +37,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("models", nargs="*", metavar="MODEL", help=f"any of: {', '.join(MODEL_SETS)} (default: main)")
     add("--device", default="0" if shutil.which("nvidia-smi") else "cpu", help="cpu or a GPU's number")
-    add("--only", choices=["check", "time"])
+    add("--only", choices=["check", "time", "builds"], help="builds, which needs a GPU, is done only on request")
     add("--batches", nargs="+", metavar="N", help="to time: numbers or 'large' (default: 1 large; on the CPU, 1)")
     add("--precisions", nargs="+", choices=TOLERANCES, default=list(TOLERANCES), help="to check (default: both)")
     add("--flags", type=shlex.split, default=[], help="more flags for each build, as in --flags='--best --verbose'")
@@ -124,11 +125,17 @@ def time_all(args: argparse.Namespace, timer: Timer, samples: Samples) -> dict[s
     return groups
 
 
+def markdown(titles: list[str], body: list[list[str]]) -> str:
+    rows = [titles, ["---"] * len(titles), *body]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows)
+
+
 def table(timings: list[Timing]) -> str:
     """In Markdown. The ratio is the best peer's time over Ingot's, so more is better."""
     peers = list(dict.fromkeys(name for timing in timings for name in timing.peers_ms))
     titles = ["Model", "Batch", "Ingot, ms", *peers, "Ratio", "Error", "Build, s", "Weights + activations, MiB"]
-    rows = [titles, ["---"] * len(titles)]
+    rows = []
     for t in timings:
         figures = [
             f"{t.ms:.4g}",
@@ -139,8 +146,7 @@ def table(timings: list[Timing]) -> str:
             f"{t.weights_mib:.0f} + {t.activations_mib:.0f}",
         ]
         rows.append([t.model, str(t.batch), *(["failed"] + [""] * (len(figures) - 1) if t.failure else figures)])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows]
+    lines = [markdown(titles, rows)]
     if ratios := [timing.ratio for timing in timings if timing.ratio]:
         mean = statistics.geometric_mean(ratios)
         lines.append(f"\nGeometric mean of the ratio: {mean:.2f}, over {len(ratios)} of {len(timings)} models")
@@ -159,8 +165,11 @@ def main() -> None:
     with ThreadPoolExecutor(args.jobs) as pool:
         threads = max(args.threads // min(args.jobs, len(models)), 1)
         samples = {model: pool.submit(prepare, model, args.cache, threads) for model in models}
-        passed = args.only == "time" or check_all(args, trtexec, samples)
-    if args.only != "check":
+        passed = args.only in ("time", "builds") or check_all(args, trtexec, samples)
+    if args.only == "builds":
+        ready = [sample.result() for sample in samples.values()]
+        print(markdown(TITLES, [measure_builds(trtexec, sample, build_arguments(sample, "fp16")) for sample in ready]))
+    elif args.only != "check":
         with tempfile.TemporaryDirectory() as scratch:
             timer = Timer(trtexec, Path(scratch), args.seconds, not args.warm_cache, args.profiles)
             groups = time_all(args, timer, samples)

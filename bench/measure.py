@@ -117,6 +117,15 @@ def figure(log: str, pattern: str) -> float:
     return float(match[1])
 
 
+def build_arguments(sample: Sample, precision: str) -> list[str]:
+    arguments = [f"--onnx={sample.path}", *PRECISION_FLAGS[precision]]
+    if precision == "fp16":  # The peers' inputs and outputs are FP16 too.
+        arguments.append("--outputIOFormats=fp16:chw")
+        if not sample.model.takes_tokens:
+            arguments.append("--inputIOFormats=fp16:chw")
+    return arguments
+
+
 @dataclass(frozen=True)
 class Timer:
     """Builds and times engines for static shapes. The timed engine's output is checked too."""
@@ -127,25 +136,17 @@ class Timer:
     cold: bool
     profiles: Path | None
 
-    def build_arguments(self, sample: Sample, timing: Timing) -> list[str]:
-        arguments = [f"--onnx={sample.path}", *PRECISION_FLAGS[timing.precision]]
-        if timing.precision == "fp16":  # The peers' inputs and outputs are FP16 too.
-            arguments.append("--outputIOFormats=fp16:chw")
-            if not sample.model.takes_tokens:
-                arguments.append("--inputIOFormats=fp16:chw")
-        return arguments
-
     def build_ahead(self, sample: Sample, timing: Timing) -> None:
         """Saves the engine for `time`, which otherwise builds it itself."""
         folder = self.folder / timing.label
         folder.mkdir()
         save = [f"--shapes={sample.model.shapes(timing.batch)}", "--saveEngine=engine", "--skipInference"]
-        log = self.trtexec.run(f"build {timing.label}", self.build_arguments(sample, timing) + save, folder, self.cold)
+        log = self.trtexec.run(f"build {timing.label}", build_arguments(sample, timing.precision) + save, folder, self.cold)
         timing.build_s = figure(log, "Engine built in ")
 
     def time(self, sample: Sample, timing: Timing) -> None:
         saved = self.folder / timing.label / "engine"
-        arguments = [f"--loadEngine={saved}"] if saved.exists() else self.build_arguments(sample, timing)
+        arguments = [f"--loadEngine={saved}"] if saved.exists() else build_arguments(sample, timing.precision)
         arguments += ["--noDataTransfers", "--useCudaGraph", "--useSpinWait", f"--duration={self.seconds}"]
         if self.profiles:
             arguments += [f"--exportProfile={self.profiles / timing.label}.json", "--separateProfileRun"]

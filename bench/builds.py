@@ -1,0 +1,75 @@
+"""What a batch-1 FP16 engine costs to build, to load and to call, on a GPU."""
+
+import re
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+from measure import Trtexec, figure
+from samples import Sample
+
+TITLES = [
+    "Model", "Cold build, s", "With a timing cache, s", "Same bytes", "Level 0, s", "Level 0 slower by", "Load, ms",
+    "Plain enqueue slower by", "Host, µs a call", "Arena over live bytes",
+]  # fmt: skip
+TIMED = ["--noDataTransfers", "--useCudaGraph", "--useSpinWait", "--duration=0.3"]
+MEDIAN = "GPU Compute Time: .*?median = "
+
+
+def enqueue_loop(path: Path) -> tuple[float, float, float]:
+    """Loads an engine and calls it with two sets of buffers in turn: ms to load, ms a run, and the host's µs a call."""
+    import torch
+
+    import ingotrt as trt
+
+    stream = torch.cuda.Stream()
+    runtime, blob = trt.Runtime(trt.Logger(trt.Logger.WARNING)), path.read_bytes()
+    started = time.perf_counter()
+    engine = runtime.deserialize_cuda_engine(blob)
+    context = engine.create_execution_context()
+    load_ms = (time.perf_counter() - started) * 1e3
+
+    names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
+    sizes = [8 * trt.volume(context.get_tensor_shape(name)) for name in names]
+    buffers = [[torch.zeros(size, dtype=torch.uint8, device="cuda") for size in sizes] for _ in range(2)]
+    addresses = [[buffer.data_ptr() for buffer in group] for group in buffers]
+    torch.cuda.synchronize()
+    events, host_us = [torch.cuda.Event(enable_timing=True) for _ in range(200)], []
+    for index, event in enumerate(events):
+        started = time.perf_counter()
+        for name, address in zip(names, addresses[index % 2], strict=True):
+            context.set_tensor_address(name, address)
+        context.execute_async_v3(stream.cuda_stream)
+        host_us.append((time.perf_counter() - started) * 1e6)
+        event.record(stream)
+    stream.synchronize()
+    run_ms = [start.elapsed_time(end) for start, end in zip(events, events[1:], strict=False)]
+    return load_ms, statistics.median(run_ms), statistics.median(host_us)
+
+
+def measure_builds(trtexec: Trtexec, sample: Sample, arguments: list[str]) -> list[str]:
+    """A row under TITLES. Each build starts with no compiled kernels."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+
+        def build(engine: str, *flags: str) -> str:
+            (folder / engine).mkdir()
+            command = [*arguments, f"--shapes={sample.model.shapes(1)}", "--saveEngine=engine", *flags]
+            return trtexec.run(f"{engine} {sample.model.name}", command, folder / engine, cold=True)
+
+        cache = f"--timingCacheFile={folder / 'timings'}"
+        tuned = build("tuned", cache, *TIMED)
+        cached = build("cached", cache, "--skipInference", "--verbose")
+        untuned = build("untuned", "--builderOptimizationLevel=0", *TIMED)
+        is_same = (folder / "tuned/engine").read_bytes() == (folder / "cached/engine").read_bytes()
+        load_ms, run_ms, host_us = enqueue_loop(folder / "tuned/engine")
+
+    arena, live = map(int, re.findall(r"the arena has (\d+) bytes, of which at most (\d+)", cached)[-1])
+    cold_s, cached_s, untuned_s = (f"{figure(log, 'Engine built in '):.1f}" for log in (tuned, cached, untuned))
+    tuned_ms = figure(tuned, MEDIAN)
+    return [
+        sample.model.name, cold_s, cached_s, "yes" if is_same else "no", untuned_s,
+        f"{figure(untuned, MEDIAN) / tuned_ms - 1:.0%}", f"{load_ms:.0f}", f"{run_ms / tuned_ms - 1:.0%}",
+        f"{host_us:.1f}", f"{arena / live:.2f}",
+    ]  # fmt: skip
