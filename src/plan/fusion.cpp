@@ -57,13 +57,15 @@ Fusion::Fusion(const Graph& graph, const Uses& uses, const FusionRules& rules)
     nodes_[node->id].stored = heads_kernel(*node);
   }
   const std::vector<const Node*> cores = cores_by_depth(graph);
-  const auto is_taken = [&](const Node* node) { return core_of(*node) && core_of(*node) != node; };
+  const auto is_taken = [&](const Node* node) {
+    return core_of(*node) && !(core_of(*node) == node && is_stored(*node));
+  };
   for (const Node* core : cores) {
     const std::vector<const Node*> block = rules.fused_block(*core, uses);
     if (!block.empty() && std::ranges::none_of(block, is_taken)) grow_epilogue(block);
   }
   for (const Node* core : cores) {
-    if (is_stored(*core) && !is_taken(core)) grow_epilogue({core});
+    if (!is_taken(core)) grow_epilogue({core});
   }
 
   for (const Output& output : graph.outputs()) nodes_[output.value.node->id].demand.in_memory = true;

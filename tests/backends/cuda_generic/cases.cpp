@@ -283,6 +283,15 @@ std::span<const Case> cases() {
         %y = max(%c2, -1)
         return %y
       })", {}, kRoundsInside},
+    {"overlapping_expansions", R"(
+      graph(%x: f16[1, 9, 9, 1], %w: f16[1, 1, 1, 1]) {
+        %a = conv(%x, %w)
+        %ha = cast(%a) {to = f16}
+        %b = conv(%ha, %w)
+        %hb = cast(%b) {to = f16}
+        %c = conv(%hb, %w)
+        return %c
+      })"},
     {"integer_batched_product", R"(
       symbols(k in [0, 20] ~ 9)
       graph(%a: i64[2, 3, 5, k], %b: i64[2, 3, k, 6]) {
@@ -308,7 +317,7 @@ std::span<const Case> cases() {
         return %v, %i
       })"},
     {"whole_sort", R"(
-      symbols(n in [1, 10000] ~ 4500)
+      symbols(n in [1, inf] ~ 4500)
       graph(%x: i64[2, n]) {
         %v, %i = sort(%x) {descending = false, count = n}
         return %v, %i

@@ -14,6 +14,7 @@ namespace {
 
 constexpr std::string_view kHeader = "backends/cuda/generic/reduce.cuh";
 constexpr int64_t kRoundElements = 72;  ///< What a thread loads at once, at most.
+constexpr int64_t kRowBytes = 32;       ///< Of results, so that partial ones fit in shared memory.
 constexpr int64_t kUnrolledTaps = 27;   ///< A window this small is one round, whose taps then need no division.
 
 /// The core as rows of results, each of which folds `steps` elements.
@@ -193,7 +194,8 @@ std::vector<Layout> block_layouts(const Folding& folding) {
   const bool adjacent = folding.folds_along_grain();
   const Shape& shape = folding.core.results[0].shape;
   const int64_t along = adjacent ? vector_width(folding.grain.dtype, folding.contiguous_steps()) : 1;
-  const int64_t width = adjacent || shape.empty() ? 1 : vector_width(folding.grain.dtype, shape[folding.grain.axis]);
+  const int64_t widest = adjacent || shape.empty() ? 1 : vector_width(folding.grain.dtype, shape[folding.grain.axis]);
+  const int64_t width = std::min(widest, kRowBytes / size_of(folding.total));
   const int64_t most_lanes = ceil_power_of_two(std::max<int64_t>(folding.steps.typical() / along, 1));
 
   std::vector<Layout> layouts;

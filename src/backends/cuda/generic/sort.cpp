@@ -12,7 +12,7 @@ namespace {
 
 constexpr int64_t kMostSelected = 16;
 constexpr int64_t kLargestChunk = 2048;
-constexpr int64_t kMostShortlisted = kLargestChunk / 4;
+constexpr int64_t kMostShortlisted = 512;
 constexpr int64_t kEntryBytes = 16;  ///< At most.
 
 struct Sorting {
@@ -21,14 +21,16 @@ struct Sorting {
         op(*core.op.as<Sort>()),
         x(core.inputs[0]),
         length(x.shape().back()),
-        rows(product(std::span(x.shape()).first(x.rank() - 1))) {}
+        rows(product(std::span(x.shape()).first(x.rank() - 1))),
+        position(index_type(length + kLargestChunk)),
+        largest_chunk(position == "int" ? kLargestChunk : kLargestChunk / 2) {}
 
   /// `lanes` is 0 where chunks are sorted.
   Dim blocks(const Tactic& t) const {
     return t["lanes"] == 0 ? rows * ceil_div(length, 2 * t["threads"]) : ceil_div(rows, t["threads"] / t["lanes"]);
   }
 
-  Dim shortlist_length() const { return ceil_div(length, kLargestChunk) * op.count; }
+  Dim shortlist_length() const { return ceil_div(length, largest_chunk) * op.count; }
 
   /// The one element of `shape` that a tile's two parameters name.
   Points point(Tile& tile, const Tactic& t, const Shape& shape) const {
@@ -41,6 +43,8 @@ struct Sorting {
   const Sort& op;
   Value x;
   Dim length, rows;
+  std::string_view position;  ///< The type of one.
+  int64_t largest_chunk;      ///< What fits in shared memory.
 };
 
 Candidate selection(const Problem& problem, const Sorting& sorting, const Target& target) {
@@ -77,29 +81,28 @@ double chunk_time(const Sorting& sorting, const Dim& length, int64_t chunk, bool
 
 Candidate chunk_sort(const Sorting& sorting, const Target& target) {
   const int64_t chunk =
-      ceil_power_of_two(std::clamp(sorting.length.range().max, int64_t{2} * kWarpSize, kLargestChunk));
+      ceil_power_of_two(std::clamp(sorting.length.range().max, int64_t{2} * kWarpSize, sorting.largest_chunk));
   return {{"sort", {{"threads", chunk / 2}, {"lanes", 0}, {"shortlists", 0}}},
           chunk_time(sorting, sorting.length, chunk, true, target)};
 }
 
 Candidate shortlisting(const Sorting& sorting, const Target& target) {
-  return {{"sort", {{"threads", kLargestChunk / 2}, {"lanes", 0}, {"shortlists", 1}}},
-          chunk_time(sorting, sorting.length, kLargestChunk, false, target) +
-              chunk_time(sorting, sorting.shortlist_length(), kLargestChunk, true, target),
+  return {{"sort", {{"threads", sorting.largest_chunk / 2}, {"lanes", 0}, {"shortlists", 1}}},
+          chunk_time(sorting, sorting.length, sorting.largest_chunk, false, target) +
+              chunk_time(sorting, sorting.shortlist_length(), sorting.largest_chunk, true, target),
           sorting.rows * sorting.shortlist_length() * kEntryBytes};
 }
 
 KernelWriter start_kernel(const Problem& problem, const Sorting& sorting, Tactic config) {
   const DType total = computed_dtype(sorting.x.dtype());
-  const std::string_view position = index_type(sorting.length + kLargestChunk);
   config.parameters["descending"] = sorting.op.descending;
 
   KernelWriter writer("backends/cuda/generic/sort.cuh");
   declare_config(writer, config,
                  {{"Total", type_name(total)},
                   {"Key", type_name(size_of(total) == 8 ? DType::u64 : DType::u32)},
-                  {"Position", position},
-                  {"Counter", fmt::format("unsigned {}", position)}});
+                  {"Position", sorting.position},
+                  {"Counter", fmt::format("unsigned {}", sorting.position)}});
   Tile element(writer, problem);
   const Points source = sorting.point(element, config, sorting.x.shape());
   std::move(element).declare_reader("Element", sorting.x, source, total);
@@ -123,7 +126,8 @@ class SortFamily final : public Family {
     std::vector<Candidate> candidates;
     if (provably_less_equal(sorting.op.count, kMostSelected)) candidates.push_back(selection(problem, sorting, target));
     if (sorting.op.count != 1) candidates.push_back(chunk_sort(sorting, target));
-    if (provably_less_equal(sorting.op.count, kMostShortlisted) && sorting.length.typical() > 8 * kLargestChunk) {
+    if (provably_less_equal(sorting.op.count, kMostShortlisted) &&
+        sorting.length.typical() > 8 * sorting.largest_chunk) {
       candidates.push_back(shortlisting(sorting, target));
     }
     return best(std::move(candidates), 2);
@@ -143,7 +147,7 @@ class SortFamily final : public Family {
     if (!t["shortlists"]) return {launch(t["lanes"] != 0 ? "select" : "sort", sorting.blocks(t), sorting.length)};
     const Dim listed = sorting.shortlist_length();
     return {launch("shortlist", sorting.blocks(t), sorting.length),
-            launch("sort_shortlist", sorting.rows * ceil_div(listed, kLargestChunk), listed)};
+            launch("sort_shortlist", sorting.rows * ceil_div(listed, sorting.largest_chunk), listed)};
   }
 };
 
