@@ -1,2 +1,5 @@
+add_library(test_creators MODULE library/library.cpp)
+target_include_directories(test_creators PRIVATE ${PROJECT_SOURCE_DIR}/include)
+
 ingot_test(plugins GTest::gmock)
-add_dependencies(plugins_test ingot_cpu)
+add_dependencies(plugins_test ingot_cpu test_creators)

@@ -315,6 +315,16 @@ TEST(PluginRegistry, KeepsTheFirstOfTwoAlike) {
   EXPECT_EQ(plugin_registry().getPluginCreator("Adder", "1"), &first);
 }
 
+TEST(PluginRegistry, TakesAndGivesUpTheCreatorsOfALibrary) {
+  const std::string path = library_folder() / "libtest_creators.so";
+  void* const library = plugin_registry().loadLibrary(path.c_str());
+  ASSERT_NE(library, nullptr);
+  EXPECT_EQ(plugin_registry().loadLibrary(path.c_str()), library);
+  EXPECT_NE(plugin_registry().getPluginCreator("FromLibrary", "1", "vendor"), nullptr);
+  plugin_registry().deregisterLibrary(library);
+  EXPECT_EQ(plugin_registry().getPluginCreator("FromLibrary", "1", "vendor"), nullptr);
+}
+
 TEST(PluginRegistry, ExplainsLibrariesThatDoNotLoad) {
   const TemporaryCacheFolder folder;
   EXPECT_THAT(failure_of([] { load_plugin_library("libabsent.so"); }), HasSubstr("No such file"));

@@ -1,0 +1,28 @@
+// A plugin library that hands over its creator, in place of registering it.
+
+#include "NvInferRuntimeCommon.h"
+
+namespace {
+
+bool has_logger_finder = false;
+
+class Creator final : public nvinfer1::IPluginCreator {
+ public:
+  const char* getPluginName() const override { return "FromLibrary"; }
+  const char* getPluginVersion() const override { return "1"; }
+  void setPluginNamespace(const char*) override {}
+  const char* getPluginNamespace() const override { return "vendor"; }
+  const nvinfer1::PluginFieldCollection* getFieldNames() override { return nullptr; }
+  nvinfer1::IPluginV2* createPlugin(const char*, const nvinfer1::PluginFieldCollection*) override { return nullptr; }
+  nvinfer1::IPluginV2* deserializePlugin(const char*, const void*, size_t) override { return nullptr; }
+} creator;
+
+}  // namespace
+
+extern "C" void setLoggerFinder(nvinfer1::ILoggerFinder* finder) { has_logger_finder = finder != nullptr; }
+
+extern "C" nvinfer1::IPluginCreatorInterface* const* getCreators(int32_t& count) {
+  static nvinfer1::IPluginCreatorInterface* const list = &creator;
+  count = has_logger_finder ? 1 : 0;
+  return &list;
+}
