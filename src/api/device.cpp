@@ -1,9 +1,11 @@
 #include "ingot/device.h"
 
+#include <bit>
 #include <mutex>
 #include <unordered_map>
 
 #include "api/reporter.h"
+#include "backends/cuda/driver.h"
 #include "backends/cuda/target.h"
 #include "backends/devices.h"
 #include "plan/timer.h"
@@ -21,6 +23,19 @@ namespace {
 
 using Replay = std::function<void(Stream)>;
 constexpr double kMicrosecondsPerSecond = 1e6;
+
+void* allocate_managed(int ordinal, size_t size) {
+  CUdevice gpu = 0;
+  CUcontext primary = nullptr;
+  INGOT_CUDA(cuDeviceGet, &gpu, ordinal);
+  INGOT_CUDA(cuDevicePrimaryCtxRetain, &primary, gpu);  // The device holds it for the life of the process anyway.
+  const cuda::ContextScope scope(primary);
+  const auto allocate =
+      reinterpret_cast<decltype(&cuMemAllocManaged)>(cuda::find_function(cuda::driver().library, "cuMemAllocManaged"));
+  CUdeviceptr memory = 0;
+  cuda::check(allocate(&memory, size, CU_MEM_ATTACH_GLOBAL), "cuMemAllocManaged");
+  return std::bit_cast<void*>(memory);
+}
 
 class ClientDevice final : public IDevice {
  public:
@@ -54,8 +69,9 @@ class ClientDevice final : public IDevice {
     return reporter_.attempt(__func__, [&] {
       size = std::max<size_t>(size, 1);
       if (kind == MemoryKind::kPINNED) return hold(timeline_->allocate_pinned(size));
-      if (kind == MemoryKind::kMANAGED && !usesHostMemory()) unsupported("managed memory is not supported");
-      return hold({device_->allocate(size), [device = device_](void* memory) { device->free(memory); }});
+      const bool managed = kind == MemoryKind::kMANAGED && !usesHostMemory();
+      return hold({managed ? allocate_managed(ordinal_, size) : device_->allocate(size),
+                   [device = device_](void* memory) { device->free(memory); }});
     });
   }
   void free(void* memory, MemoryKind /*kind*/) noexcept override { release(memory); }

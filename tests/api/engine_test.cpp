@@ -143,6 +143,16 @@ TEST_F(Engines, LoadsFromAStreamInSmallPieces) {
   EXPECT_EQ(infer_affine(), (Numbers{3, 9}));
 }
 
+TEST_F(Engines, RunsOnManagedMemory) {
+  ASSERT_TRUE(build_affine());
+  const std::array bindings{device->allocate(8, ingot::MemoryKind::kMANAGED),
+                            device->allocate(8, ingot::MemoryKind::kMANAGED)};
+  ASSERT_TRUE(bindings[0] && bindings[1]) << logger.problems;
+  std::fill_n(static_cast<float*>(bindings[0]), 2, 1.0F);
+  ASSERT_TRUE(context->executeV2(bindings.data())) << logger.problems;
+  EXPECT_EQ(static_cast<float*>(bindings[1])[1], 9);
+}
+
 TEST_F(Engines, ParsedNetworkCanBeEdited) {
   parse_digits();
   network->getInput(0)->setDimensions(Dims4{2, 1, 28, 28});
