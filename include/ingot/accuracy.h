@@ -21,6 +21,8 @@ class IAccuracyReport {
   /// Layers that, with their precision set to FP32, were seen to bring the error within the tolerance.
   virtual int32_t getNbCureLayers() const noexcept = 0;
   virtual char const* getCureLayer(int32_t index) const noexcept = 0;
+  /// Whether the cure also takes clearing BuilderFlag::kTF32.
+  virtual bool cureNeedsNoTf32() const noexcept = 0;
 };
 
 /// Runs the engine beside the same model in FP32. `inputs` has a tensor for each input, in the engine's order, and

@@ -18,6 +18,7 @@ class ClientAccuracyReport final : public IAccuracyReport {
   const char* getCureLayer(int32_t index) const noexcept override {
     return index >= 0 && index < getNbCureLayers() ? report_.cure[index].c_str() : nullptr;
   }
+  bool cureNeedsNoTf32() const noexcept override { return report_.cure_needs_no_tf32; }
 
  private:
   AccuracyReport report_;

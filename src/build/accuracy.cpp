@@ -168,7 +168,7 @@ class AccuracyCheck {
 
   /// Starts with every layer wide, and returns ever smaller runs of layers to the narrow type where that does no harm.
   void find_cure() {
-    const Model model = with_outputs(model_, judged());
+    Model model = with_outputs(model_, judged());
     const std::vector<Tensor> expected = expected_of(model);
     const auto error_with = [&](const std::vector<std::string>& layers) {
       const std::set<std::string> wide(layers.begin(), layers.end());
@@ -178,12 +178,13 @@ class AccuracyCheck {
 
     std::vector<std::string> wide = float_layers(*model.graph);
     double error = error_with(wide);
+    if (error > tolerance_ && std::exchange(model.settings.tactics.tf32, false)) error = error_with(wide);
     if (error > tolerance_) {
-      return say(
-          fmt::format("With every layer pinned to FP32 the error is still {:.3g}. It comes from TF32, which "
-                      "--noTF32 turns off, or from the types of the model's own tensors",
-                      error));
+      return say(fmt::format(
+          "With every layer in FP32 the error is still {:.3g}, so it comes from the types of the model's own tensors",
+          error));
     }
+    report_.cure_needs_no_tf32 = model.settings.tactics.tf32 != model_.settings.tactics.tf32;
     int builds = 0;
     for (size_t run = wide.size(); run > 1 && builds < kMaxCureBuilds;) {
       run = (run + 1) / 2;

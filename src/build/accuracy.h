@@ -13,6 +13,7 @@ struct AccuracyReport {
   bool passed = true;
   std::string text;               ///< For people: each output's error and, on failure, where it starts.
   std::vector<std::string> cure;  ///< Layers that, pinned to FP32, were seen to bring the error within the tolerance.
+  bool cure_needs_no_tf32 = false;
 };
 
 /// Runs the engine beside its FP32 twin. If a relative L2 error is over `tolerance`, or a value overflows, it finds the

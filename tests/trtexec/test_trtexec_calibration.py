@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from trtexec_support import expected_logits, node, relative_error
 
-INT8 = ["--int8", "--imitateGpu", "--shapes=tensorX:4x1x28x28"]
+# Untuned, so that two builds choose the same kernels.
+INT8 = ["--int8", "--imitateGpu", "--builderOptimizationLevel=0", "--shapes=tensorX:4x1x28x28"]
 
 
 @pytest.fixture(scope="module")

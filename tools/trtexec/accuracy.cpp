@@ -84,9 +84,10 @@ void compare_with_fp32(const nvinfer1::ICudaEngine& engine, int profile, const N
           "check the accuracy");
   info("{}", report->getText());
   if (report->passed()) return;
-  require(report->getNbCureLayers() > 0, "The engine is too far from FP32");
-  fail("The engine is too far from FP32. To cure it, build with --precisionConstraints=obey --layerPrecisions={}",
-       pins_for_shell(*report));
+  std::string cure =
+      report->getNbCureLayers() > 0 ? " --precisionConstraints=obey --layerPrecisions=" + pins_for_shell(*report) : "";
+  if (report->cureNeedsNoTf32()) cure += " --noTF32";
+  fail("The engine is too far from FP32{}{}", cure.empty() ? "" : ". To cure it, build with", cure);
 }
 
 }  // namespace trtexec

@@ -77,9 +77,9 @@ function drawStrip() {
 }
 
 function drawFindings() {
-  const link = (index, place) => [place ? ", " : "", html("a", linkTo(layers[index]), layers[index].name)];
+  const link = (index) => html("a", { ...linkTo(layers[index]), class: "cut" }, layers[index].name);
   const items = data.findings.map(({ title, text, layers: named }) =>
-    html("li", {}, html("b", {}, title), html("p", { class: "muted" }, text), html("small", {}, named.flatMap(link))));
+    html("li", {}, html("b", {}, title), html("p", { class: "muted" }, text), html("small", {}, named.map(link))));
   show("findings", items.length ? items : html("li", { class: "muted" }, "Nothing stands out."));
 }
 
