@@ -8,8 +8,9 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
-import onnx
 import onnxruntime
+
+import onnx
 
 DTYPES = {
     "boolean": np.bool_,

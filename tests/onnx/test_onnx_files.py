@@ -3,10 +3,11 @@
 import subprocess
 
 import numpy as np
-import onnx
 import pytest
-from onnx import TensorProto, helper, numpy_helper
 from onnx_support import Refusal, normal, parse
+
+import onnx
+from onnx import TensorProto, helper, numpy_helper
 
 X = normal(3)
 WEIGHTS = np.arange(3, dtype=np.float32)

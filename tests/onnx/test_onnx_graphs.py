@@ -84,7 +84,8 @@ GRAPHS = {
         rows = Shape <end = 1> (x)
         count = Squeeze(rows)
         none = SequenceEmpty()
-        all = Loop(count, yes, none) <body = g (int64 i, bool go, seq(float[?, ?]) s) => (bool more, seq(float[?, ?]) t) {
+        all = Loop(count, yes, none) <
+          body = g (int64 i, bool go, seq(float[?, ?]) s) => (bool more, seq(float[?, ?]) t) {
             more = Identity(go)
             end = Add(i, ones)
             piece = Slice(x, zeros, end)
@@ -128,7 +129,8 @@ def test_graph(runner, name):
 def test_a_loop_may_not_run_at_all(runner):
     model = model_of(
         """(float[2] x, int64 count) => (y, items) {
-            y, items = Loop(count, yes, x) <body = g (int64 i, bool go, float[2] v) => (bool on, float[2] w, float[2] k) {
+            y, items = Loop(count, yes, x) <
+              body = g (int64 i, bool go, float[2] v) => (bool on, float[2] w, float[2] k) {
                 on = Identity(go)
                 w = Add(v, x)
                 k = Neg(w)

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from onnx import helper
 from onnx_support import assert_matches_onnxruntime, normal, parse
+
+from onnx import helper
 
 RNG = np.random.default_rng(0)
 

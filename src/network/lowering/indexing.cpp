@@ -178,7 +178,7 @@ Expr non_max_suppression(Expr boxes, Expr scores, const NmsOptions& options) {
   if (boxes.rank() != 4) require_rank(boxes, 3, "the boxes");
   b.require_equal(boxes.shape().back(), 4, "a box must have four coordinates");
   b.require_equal(boxes.shape()[1], scores.shape()[2], "each box must have a score");
-  const Shape shape = scores.shape();
+  const Shape& shape = scores.shape();
   const auto scalar = [&](Value value, DType dtype) { return cast(as_scalar(b(value)), dtype); };
 
   const auto [sorted, order] = top_k(cast(scores, DType::f32), 2, shape[2], true);

@@ -30,7 +30,7 @@ Results concatenate(const Context& n) { return n.sequence(0).concatenated(n.b, n
 /// Pieces of `chunk` along `axis`, the last of which may be shorter.
 Sequence packed_chunks(Expr x, int axis, const Dim& chunk) {
   Builder& b = *x.builder;
-  const Shape shape = x.shape();
+  const Shape& shape = x.shape();
   const Dim count = ceil_div(shape[axis], chunk);
   const Expr padded = pad_axis(x, axis, 0, max(count * chunk - shape[axis], 0));
   const Expr chunks = b.reshape(padded, join({extents(shape, 0, axis), {count, chunk}, extents(shape, axis + 1)}));
