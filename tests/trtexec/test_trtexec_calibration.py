@@ -55,6 +55,7 @@ def test_a_tight_budget_keeps_layers_in_floating_point(trtexec, digits, digits_m
 
 
 def test_ranges_are_never_made_up_unasked(trtexec, digits):
+    assert "stay in floating point" in trtexec(digits, *INT8).err
     plain = trtexec.outputs(digits, *INT8[1:], "--noTF32")["logits"]
     assert relative_error(trtexec.outputs(digits, *INT8, "--noTF32")["logits"], plain) < 1e-4  # The bound for FP32.
     trtexec(digits, *INT8, "--calibData=random", "--saveEngine=m.plan", "--skipInference")

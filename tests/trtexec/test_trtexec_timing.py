@@ -74,7 +74,9 @@ def test_a_run_meets_both_minimums_after_the_warm_up(trtexec, loaded):
     assert all(later["startEnqMs"] - earlier["endEnqMs"] >= 10 for earlier, later in pairwise(times))
 
 
-@pytest.mark.parametrize("flags", ["", "--threads", "--useCudaGraph --noDataTransfers", "--exposeDMA"])
+@pytest.mark.parametrize(
+    "flags", ["", "--threads", "--useCudaGraph --noDataTransfers", "--exposeDMA --useManagedMemory"]
+)
 def test_several_contexts_give_the_result_of_one(trtexec, loaded, flags):
     alone = trtexec.outputs(loaded)["logits"]
     together = trtexec.outputs(loaded, "--infStreams=3", "--iterations=5", "--exportTimes=times.json", *flags.split())

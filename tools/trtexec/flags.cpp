@@ -300,6 +300,7 @@ std::vector<Flag> inference_flags(Options& o, const std::shared_ptr<int>& sample
       {"--noDataTransfers", "Leave the inputs and outputs on the device", assign(run.transfers, false)},
       {"--includeDataTransfers", "Copy them for each inference (the default)", enable(run.transfers)},
       {"--exposeDMA", "Do not overlap the copies with compute", enable(run.expose_dma)},
+      {"--useManagedMemory", "Keep the inputs and outputs in managed memory", enable(run.managed_memory)},
       {"--useSpinWait", "Poll for the device", enable(run.spin_wait)},
       {"--noSpinWait", "Sleep until it is done (the default)", assign(run.spin_wait, false)},
       {"--useCudaGraph", "Capture the enqueue in a CUDA graph, and launch that", enable(run.cuda_graph)},
@@ -385,8 +386,7 @@ std::vector<Flag> ignored_flags() {
       flag("--noCompilationCache", "compiled kernels are cached by content, outside the timing cache"),
       flag("--directIO --decomposableAttentions=NAMES --nativeInstanceNorm --ni --pluginInstanceNorm --pi",
            "the planner chooses layouts and fusions itself"),
-      flag("--distributiveIndependence --preview=LIST --monitorMemory --asyncFileReader --persistentCacheRatio=X "
-           "--useManagedMemory",
+      flag("--distributiveIndependence --preview=LIST --monitorMemory --asyncFileReader --persistentCacheRatio=X",
            "Ingot has no such mode"),
       flag("--ignoreParsedPluginLibs --enablePluginOverride", "plugins serve only the nodes that Ingot cannot import"),
       flag("--allowWeightStreaming", "weights stay on the device"),

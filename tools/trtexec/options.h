@@ -94,6 +94,7 @@ struct RunOptions {
   bool threads = false;
   bool transfers = true;
   bool expose_dma = false;
+  bool managed_memory = false;
   bool spin_wait = false;
   bool cuda_graph = false;
   bool time_deserialize = false;

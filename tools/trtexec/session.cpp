@@ -8,14 +8,19 @@ namespace trtexec {
 
 /// One input or output. As an allocator, it serves an output whose size only the inference knows.
 struct Session::Binding final : nvinfer1::IOutputAllocator {
-  Binding(Device& device, std::string name, DataType type, Shape shape)
-      : device(device), name(std::move(name)), type(type), shape(std::move(shape)), is_sized(is_static(this->shape)) {
+  Binding(Device& device, ingot::MemoryKind kind, std::string name, DataType type, Shape shape)
+      : device(device),
+        kind(kind),
+        name(std::move(name)),
+        type(type),
+        shape(std::move(shape)),
+        is_sized(is_static(this->shape)) {
     reserve(is_sized ? byte_size(type, this->shape) : 0);
   }
 
   void reserve(size_t size) {
     if (memory && size <= capacity) return;
-    memory = allocate(device, size);
+    memory = allocate(device, size, kind);
     capacity = size;
   }
 
@@ -28,6 +33,7 @@ struct Session::Binding final : nvinfer1::IOutputAllocator {
   size_t bytes() const { return byte_size(type, shape); }
 
   Device& device;
+  ingot::MemoryKind kind;
   std::string name;
   DataType type;
   Shape shape;
@@ -38,6 +44,7 @@ struct Session::Binding final : nvinfer1::IOutputAllocator {
 
 Session::Session(Device& device, nvinfer1::ICudaEngine& engine, const NamedTensors& inputs, const RunOptions& options)
     : device_(device),
+      memory_kind_(options.managed_memory ? ingot::MemoryKind::kMANAGED : ingot::MemoryKind::kDEVICE),
       implicit_batch_(engine.hasImplicitBatchDimension() ? options.batch : 0),
       stream_(make_stream(device)),
       context_(own(engine.createExecutionContext(options.allocation), "create an execution context")) {
@@ -60,7 +67,8 @@ void Session::bind_inputs(const NamedTensors& inputs) {
       check(context_->setInputTensorAddress(name.c_str(), tensor.bytes.data()), "set a shape tensor");
       continue;
     }
-    const Binding& input = *inputs_.emplace_back(std::make_unique<Binding>(device_, name, tensor.type, tensor.shape));
+    const Binding& input =
+        *inputs_.emplace_back(std::make_unique<Binding>(device_, memory_kind_, name, tensor.type, tensor.shape));
     copy_now(device_, input.memory.get(), tensor.bytes.data(), input.bytes(), stream());
     check(context_->setTensorAddress(name.c_str(), input.memory.get()), "set an input's address");
     addresses_.push_back(input.memory.get());
@@ -71,7 +79,7 @@ void Session::bind_outputs(nvinfer1::ICudaEngine& engine) {
   for (const Port& port : engine_outputs(engine, implicit_batch_)) {
     const char* name = port.name.c_str();
     const Shape shape = implicit_batch_ > 0 ? port.shape : to_shape(context_->getTensorShape(name));
-    Binding& output = *outputs_.emplace_back(std::make_unique<Binding>(device_, name, port.type, shape));
+    Binding& output = *outputs_.emplace_back(std::make_unique<Binding>(device_, memory_kind_, name, port.type, shape));
     check(output.is_sized ? context_->setTensorAddress(name, output.memory.get())
                           : context_->setOutputAllocator(name, &output),
           "set an output's address");

@@ -46,6 +46,7 @@ class Session {
   bool try_enqueue();
 
   Device& device_;
+  ingot::MemoryKind memory_kind_;
   int implicit_batch_;  ///< 0 if the engine has none.
   Stream stream_;
   std::vector<std::unique_ptr<Binding>> inputs_, outputs_;
