@@ -56,11 +56,11 @@ def exported(make, forward, feeds, path):
     return path, feeds
 
 
-def transformer(kind, name):
+def transformer(kind, name, **options):
     def make():
         import transformers
 
-        return getattr(transformers, kind).from_pretrained(name)
+        return getattr(transformers, kind).from_pretrained(name, **options)
 
     return make
 
@@ -150,7 +150,7 @@ MODELS = {
     ),
     "flan_t5": partial(
         exported,
-        transformer("AutoModelForSeq2SeqLM", "google/flan-t5-small"),
+        transformer("AutoModelForSeq2SeqLM", "google/flan-t5-small", attn_implementation="eager"),
         text_to_text,
         [with_decoder(tokens(2, 16), 5), with_decoder(tokens(1, 30), 2)],
     ),

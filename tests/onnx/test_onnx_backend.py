@@ -4,6 +4,7 @@ import os
 import re
 import warnings
 
+import ml_dtypes
 import numpy as np
 import pytest
 from onnx.backend.test.case.node import collect_testcases
@@ -18,13 +19,19 @@ REFUSED = {
     for name in ("q4_0", "q5_1", "iq4_nl_float16", "mxfp4", "empty")
 } | {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "ambiguous"}
 
-# These ask for more than FP32 holds, so they are compared within its rounding instead.
+# These ask for more than their type holds, so they are compared within its rounding instead.
 ROUNDING = {
     # The body of the older LogSoftmax takes log(1 + 3e-8). ONNX's reference evaluator gets 0 too.
     "test_logsoftmax_small_log_probability_.*_expanded(_ver18)?": 2**-23,
     # The expected zeros are the rounding errors of NumPy's FFT, on results of up to 100.
     "test_dft_inverse(_opset19)?": 100 * 2**-23,
+    # The expected values, below 1, were rounded to FP16 at every step. A GPU rounds the weights at another point.
+    "test_attention_4d(_causal)?_fp16(_expanded)?": 2**-11,
 }
+
+# ONNX 1.24 corrected the data of these.
+CORRECTED = "test_(maxunpool_export_with_output_shape|resize_downsample_scales_(cubic|linear)_align_corners)"
+IS_OLDER = tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24)
 
 RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 
@@ -79,6 +86,15 @@ def with_fixed_inputs(case, inputs):
     return model, feed
 
 
+def where_defined(case, inputs):
+    """ONNX leaves open what a float out of an integer's range becomes, and releases of ml_dtypes differ in it."""
+    narrow = re.match(r"test_cast(?:like)?_FLOAT(?:16)?_to_(U?INT[24])", case.name)
+    if not narrow:
+        return ...
+    limits, x = ml_dtypes.iinfo(narrow[1].lower()), to_array(inputs[0])
+    return (x >= limits.min) & (x <= limits.max)
+
+
 def assert_same(actual, expected, case):
     assert (actual.dtype, actual.shape) == (carried(expected).dtype, expected.shape)
     if "float" not in expected.dtype.name:
@@ -93,6 +109,8 @@ def assert_same(actual, expected, case):
 
 @pytest.mark.parametrize("case", load_cases(), ids=lambda case: case.name.removeprefix("test_"))
 def test_node(runner, case):
+    if IS_OLDER and re.fullmatch(CORRECTED, case.name):
+        pytest.skip("needs onnx 1.24")
     for inputs, outputs in case.data_sets:
         model, feed = with_fixed_inputs(case, inputs)
         if case.name in REFUSED:
@@ -100,4 +118,5 @@ def test_node(runner, case):
                 runner.run(model, [feed])
             pytest.xfail("refused")
         for actual, expected in zip(runner.run(model, [feed]).runs[0], outputs, strict=True):
-            assert_same(actual, to_array(expected), case)
+            is_defined = where_defined(case, inputs)
+            assert_same(actual[is_defined], to_array(expected)[is_defined], case)

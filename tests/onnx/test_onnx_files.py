@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from onnx_support import Refusal, normal, parse
 
-import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 X = normal(3)
@@ -149,13 +148,13 @@ def test_a_broken_graph_gets_its_cause_named(runner, graph, cause):
 
 
 def test_limits_are_stated(runner):
-    assert "opsets 7 to" in refusal(
-        runner, parse("(float[3] x) => (y) { y = Add(x, x) }", onnx.defs.onnx_opset_version() + 1)
-    )
+    assert "opsets 7 to" in refusal(runner, parse("(float[3] x) => (y) { y = Add(x, x) }", 1000))
     endless = '<domain: "local", opset_import: ["local": 1]> Again (v) => (w) { w = local.Again(v) }'
     assert "limit of 64" in refusal(runner, parse("(float[3] x) => (y) { y = local.Again(x) }", functions=endless))
 
 
 def test_the_manual_lists_the_operators_that_exist(bin_dir, source_dir):
+    if not (source_dir / "docs").is_dir():
+        pytest.skip("needs the checkout")
     generated = subprocess.check_output([bin_dir / "onnx_runner", "--operators"], text=True)
     assert (source_dir / "docs/operators.md").read_text() == generated, "write it anew with onnx_runner --operators"
