@@ -8,13 +8,15 @@
 namespace ingot::python {
 namespace {
 
-std::atomic<bool> is_forked;
+std::atomic<bool> forked;
 
 }  // namespace
 
+bool is_forked() { return forked; }
+
 IntoIngot::IntoIngot() {
-  [[maybe_unused]] static const int watching = pthread_atfork(nullptr, nullptr, [] { is_forked = true; });
-  if (is_forked) {
+  [[maybe_unused]] static const int watching = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+  if (forked) {
     throw std::runtime_error(
         "Ingot cannot run in a process that was forked after Ingot was used; start workers with multiprocessing's "
         "'spawn' method, or fork them first");

@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -42,6 +43,9 @@ class IntoIngot {
  private:
   nb::gil_scoped_release release_;
 };
+
+/// Whether this process was forked after Ingot was used.
+bool is_forked();
 
 /// For functions that handle Python objects, and so cannot be guarded as a whole.
 template <class Call>
@@ -219,6 +223,18 @@ struct type_caster<ingot::python::HeldWeights> {
 
   bool from_python(handle source, uint8_t flags, cleanup_list* cleanup) noexcept;
 };
+
+// A forked child has no GPU context and lacks the pinned memory, so it must drop these objects without destroying them.
+#define INGOT_SURVIVE_FORK(Class)                                                            \
+  template <>                                                                                \
+  inline void wrap_destruct<nvinfer1::Class>(void* object) noexcept {                        \
+    if (!ingot::python::is_forked()) std::destroy_at(static_cast<nvinfer1::Class*>(object)); \
+  }
+INGOT_SURVIVE_FORK(ICudaEngine)
+INGOT_SURVIVE_FORK(IEngineInspector)
+INGOT_SURVIVE_FORK(IExecutionContext)
+INGOT_SURVIVE_FORK(IRefitter)
+#undef INGOT_SURVIVE_FORK
 
 /// A layer appears in Python as the interface that its type names.
 template <>

@@ -300,6 +300,16 @@ struct NativePluginV2 {
   std::shared_ptr<IPluginV2> plugin;
 };
 
+/// nanobind would free a bare IPluginV3 by that base's address, which need not be the object's.
+struct NativePluginV3 {
+  std::shared_ptr<IPluginV3> plugin;
+};
+
+std::optional<NativePluginV3> own(IPluginV3* plugin) {
+  if (!plugin) return std::nullopt;
+  return NativePluginV3{std::shared_ptr<IPluginV3>(plugin)};
+}
+
 std::optional<NativePluginV2> own(IPluginV2* plugin) {
   if (!plugin) return std::nullopt;
   return NativePluginV2{{plugin, [](IPluginV2* owned) { owned->destroy(); }}};
@@ -354,7 +364,7 @@ void bind_native_plugins(nb::module_& module) {
       .getter("plugin_type", [](const NativePluginV2& self) { return self.plugin->getPluginType(); })
       .getter("plugin_version", [](const NativePluginV2& self) { return self.plugin->getPluginVersion(); })
       .getter("num_outputs", [](const NativePluginV2& self) { return self.plugin->getNbOutputs(); });
-  const nb::class_<IPluginV3> v3(module, "NativePluginV3");
+  const nb::class_<NativePluginV3> v3(module, "NativePluginV3");
 
   const auto create_v2 = [](IPluginCreator& self, const char* name, nb::handle collection) {
     Fields fields;
@@ -368,7 +378,7 @@ void bind_native_plugins(nb::module_& module) {
   const auto create_v3 = [](IPluginCreatorV3One& self, const char* name, nb::handle collection, TensorRTPhase phase) {
     Fields fields;
     const PluginFieldCollection* native = fields.assign(collection);
-    return call_ingot([&] { return self.createPlugin(name, native, phase); });
+    return call_ingot([&] { return own(self.createPlugin(name, native, phase)); });
   };
   bind_native_creator<IPluginCreator>(module, "IPluginCreator")
       .unguarded("create_plugin", create_v2, "name"_a, "field_collection"_a)
@@ -424,11 +434,10 @@ IPluginV2& plugin_v2(nb::handle plugin) {
 }
 
 IPluginV3& plugin_v3(nb::handle network, nb::handle plugin) {
-  const nb::object native = nb::isinstance<IPluginV3>(plugin)
-                                ? nb::borrow(plugin)
-                                : nb::cast(created(adapt(plugin)), nb::rv_policy::take_ownership);
+  const nb::object native =
+      nb::isinstance<NativePluginV3>(plugin) ? nb::borrow(plugin) : nb::cast(own(created(adapt(plugin))));
   keep(network, native);
-  return nb::cast<IPluginV3&>(native);
+  return *nb::cast<NativePluginV3&>(native).plugin;
 }
 
 void bind_plugins(nb::module_& module) {
