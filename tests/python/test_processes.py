@@ -51,8 +51,6 @@ def test_import_tensorrt(run_python):
 
 def test_the_examples_in_the_manual(run_python, source_dir, tmp_path):
     page = source_dir / "docs/python.md"
-    if not page.exists():
-        pytest.skip("a packed build has no manual")
     (tmp_path / "examples").symlink_to(source_dir / "examples")
     local_part = page.read_text().partition("## Ray")[0]
     printed = run_python("".join(re.findall(r"```python\n(.*?)```", local_part, re.DOTALL)), tmp_path)

@@ -232,8 +232,10 @@ def test_allocator_gets_back_all_that_it_gave(client):
 
     runtime = trt.Runtime(client.logger)
     runtime.gpu_allocator = Allocator()
-    engine = runtime.deserialize_cuda_engine(client.build(add_convolution(client.network)).serialize())
-    assert_array_equal(run(engine.create_execution_context(), X), 2 * X)
+    inner = add_convolution(client.network).get_output(0)  # An activation, which takes memory on every device.
+    pooling = client.network.add_pooling_nd(inner, trt.PoolingType.MAX, (4, 4))
+    engine = runtime.deserialize_cuda_engine(client.build(pooling).serialize())
+    assert run(engine.create_execution_context(), X).item() == 2 * X.max()
     del runtime, engine
     assert Allocator.count > 0 and not Allocator.blocks
 
