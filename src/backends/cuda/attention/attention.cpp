@@ -150,7 +150,6 @@ void write_operands(KernelWriter& writer, const Problem& problem, const Tiling& 
   writer.line("  static constexpr bool kAligned = {};",
               all_of_qkv(problem, [](const Operand& each) { return moves_in_runs(each, 8); }));
   if (problem.core()->inputs.size() > 4) {
-    write_strided(writer, "strided_v", problem, input_of(problem, 2));
     writer.line("  static auto hidden_score(const Params& p) {{ return {}; }}",
                 writer.pointer(Address::input(input_of(problem, 4)), DType::f32));
   }

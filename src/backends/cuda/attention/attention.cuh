@@ -40,16 +40,21 @@ class FusedAttention {
 #pragma unroll
     for (float& maximum : maxima_) maximum = lowest();
     const int visible = Config::kCausal ? min(s_.keys, first_query_ + kTileQueries + s_.keys - s_.queries) : s_.keys;
-    const int steps = (visible + kTileKeys - 1) / kTileKeys;
+    const int all_steps = (s_.keys + kTileKeys - 1) / kTileKeys;
+    int steps = (max(visible, 0) + kTileKeys - 1) / kTileKeys;
     const int key_head = unsigned(head_) / unsigned(s_.heads_per_key_head);
-    const Operands operands(
-        p_, {batch_, head_, key_head, first_query_, s_.queries, s_.keys, steps, query_warp_, key_warp_});
+    Operands operands(p_, {batch_, head_, key_head, first_query_, s_.queries, s_.keys, steps, query_warp_, key_warp_});
     operands.start();
     if constexpr (Config::kHiddenKeysScore) hidden_score_ = *Config::hidden_score(p_);
     Scores bias;
     if constexpr (Config::kHasBias) load_bias(bias, first_key(0));
 #pragma unroll 1
-    for (int step = 0; step < steps; ++step) {
+    for (int step = 0;; ++step) {
+      if (step == steps) {
+        if (!Config::kHiddenKeysScore || step == all_steps || !__syncthreads_or(notices_hidden_keys())) break;
+        operands.extend_to(steps = all_steps);
+        load_bias(bias, first_key(step));
+      }
       operands.await(step);
       const bool skips = kMaySkip && operands.unanimous(is_hidden(bias));
       Scores scores = {};
@@ -114,7 +119,15 @@ class FusedAttention {
     return hidden;
   }
 
-  /// Adds the bias, and gives minus infinity to the keys that a query does not see.
+  /// Keys with a finite hidden score count for a query that has found nothing far better, as under left padding.
+  __forceinline__ bool notices_hidden_keys() const {
+    bool notices = false;
+#pragma unroll
+    for (const float maximum : maxima_) notices |= weight_of(hidden_score_ - maximum) > 0;
+    return notices;
+  }
+
+  /// Adds the bias, and replaces the scores of keys that a query does not see or that do not exist.
   __forceinline__ void complete_scores(Scores& scores, const Scores& bias, int first_key) const {
     if constexpr (Config::kHasBias) {
 #pragma unroll
@@ -126,19 +139,14 @@ class FusedAttention {
     if ((Config::kWholeSteps && !Config::kCausal) || first_key + kWarpKeys <= end_of(first_query_)) return;
 #pragma unroll
     for (int row = 0; row < 2 * kRowBlocks; ++row) {
-      const int seen = end_of(query_of(row)) - first_key - lane_ % 4 * 2;
+      const int first_own = first_key + lane_ % 4 * 2, seen = end_of(query_of(row)) - first_own;
 #pragma unroll
       for (int i = 0; i < kWarpKeys / 4; ++i) {
-        if (i / 2 * 8 + i % 2 >= seen) scores[row / 2][i / 2 * 4 + row % 2 * 2 + i % 2] = lowest();
+        const int key = i / 2 * 8 + i % 2;
+        const bool is_scored = Config::kHiddenKeysScore && (Config::kWholeSteps || first_own + key < s_.keys);
+        if (key >= seen) scores[row / 2][i / 2 * 4 + row % 2 * 2 + i % 2] = is_scored ? hidden_score_ : lowest();
       }
     }
-  }
-
-  static __forceinline__ float row_maximum(const Scores& scores, int row) {
-    float highest = lowest();
-#pragma unroll
-    for (int i = 0; i < kWarpKeys / 4; ++i) highest = fmaxf(highest, scores[row / 2][i / 2 * 4 + row % 2 * 2 + i % 2]);
-    return highest;
   }
 
   __forceinline__ void turn_into_weights(Scores& scores) {
@@ -180,26 +188,6 @@ class FusedAttention {
     }
   }
 
-  /// Keys that are hidden by a finite score count for a query that found nothing better: rare, as for left padding.
-  __forceinline__ void add_hidden_keys(Vector<float, Epilogue::kRun>& sums, float& total, float maximum, int query,
-                                       int column, int count) const {
-    const float highest = fmaxf(maximum, hidden_score_), weight = weight_of(hidden_score_ - highest);
-    if (!(weight > 0)) return;
-    const float decay = weight_of(maximum - highest);
-    total *= decay;
-#pragma unroll
-    for (float& sum : sums.at) sum *= decay;
-    const auto [first, strides] = Config::strided_v(p_);
-    const auto* values = first + batch_ * strides[0] + head_ / s_.heads_per_key_head * strides[2] + column * strides[3];
-#pragma unroll 1
-    for (int key = max(end_of(query), 0); key < s_.keys; ++key) {
-      const auto run = load_run<Epilogue::kRun, Config::kAligned>(values + key * strides[1], strides[3], count);
-      total += weight;
-#pragma unroll
-      for (int i = 0; i < Epilogue::kRun; ++i) sums.at[i] += weight * scalar::cast<float>(run.at[i]);
-    }
-  }
-
   __forceinline__ void finish() const {
     constexpr int kRun = Epilogue::kRun, kRuns = (Config::kValueChannels + kRun - 1) / kRun;
     Status status;
@@ -227,7 +215,6 @@ class FusedAttention {
 #pragma unroll
         for (int i = 0; i < kRun; ++i) sums.at[i] += weight * values.at[i];
       }
-      if constexpr (Config::kHiddenKeysScore) add_hidden_keys(sums, total, maximum, first_query_ + line, column, count);
       const float share = total == 0 ? 0 : scalar::detail::fast_reciprocal(total);
 #pragma unroll
       for (float& sum : sums.at) sum *= share;

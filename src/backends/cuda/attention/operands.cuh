@@ -51,6 +51,13 @@ class WarpOperands {
     load_step(0);
   }
 
+  /// Goes on to further steps, once the whole block is through the present ones.
+  __forceinline__ void extend_to(int steps) {
+    await_copies<0>();
+    load_step(tile_.steps);
+    tile_.steps = steps;
+  }
+
   __forceinline__ void await(int step) const {
     await_copies<0>();
     if (Config::kStages > 1 && step + 1 < tile_.steps) load_step(step + 1);
@@ -140,7 +147,7 @@ class WarpOperands {
   }
 
   const Params& p_;
-  const AttentionTile tile_;
+  AttentionTile tile_;
   const unsigned lane_ = threadIdx.x % 32, queries_ = shared_memory_address();
 };
 
@@ -167,16 +174,17 @@ class WarpgroupOperands {
     }
     __syncthreads();
     wait_for_previous_kernel(p_);
-    if (in_first_warp() && elect_one()) {
-#pragma unroll
-      for (int step = 0; step < kStages; ++step) {
-        if (step < tile_.steps) load_step(step);
-      }
-    }
+    fill_ring();
+  }
+
+  __forceinline__ void extend_to(int steps) {
+    first_step_ = tile_.steps;
+    tile_.steps = steps;
+    fill_ring();
   }
 
   __forceinline__ void await(int step) const {
-    if (step > 0 && step - 1 + kStages < tile_.steps) {
+    if (step > first_step_ && step - 1 + kStages < tile_.steps) {
       __syncthreads();
       if (in_first_warp() && elect_one()) load_step(step - 1 + kStages);
     }
@@ -243,6 +251,14 @@ class WarpgroupOperands {
   }
   __forceinline__ unsigned values_at(unsigned step) const { return keys_at(step) + kKeySlabs * kSlabBytes; }
 
+  __forceinline__ void fill_ring() const {
+    if (!in_first_warp() || !elect_one()) return;
+#pragma unroll
+    for (int i = 0; i < kStages; ++i) {
+      if (first_step_ + i < tile_.steps) load_step(first_step_ + i);
+    }
+  }
+
   template <int kSlabs>
   __forceinline__ void load_slabs(unsigned to, int slab_bytes, const TensorMap* map, int position, int head,
                                   Barrier done) const {
@@ -262,7 +278,8 @@ class WarpgroupOperands {
   }
 
   const Params& p_;
-  const AttentionTile tile_;
+  AttentionTile tile_;
+  int first_step_ = 0;
   const unsigned queries_ = (shared_memory_address() + 1023) & ~1023u;
   const Barrier keys_full_{shared_memory_address() + Config::kSharedBytes - 2 * kStages * Barrier::kBytes},
       values_full_ = keys_full_[kStages];
