@@ -10,7 +10,8 @@ from measure import Trtexec, figure
 from samples import Sample
 
 TITLES = [
-    "Model", "Cold build, s", "With a timing cache, s", "Same bytes", "Level 0, s", "Level 0 slower by", "Load, ms",
+    "Model", "Cold build, s", "With a timing cache, s", "With both caches, s", "Same bytes",
+    "Level 0, s", "Level 0 slower by", "Load, ms",
     "Plain enqueue slower by", "Host, µs a call", "Arena over live bytes",
 ]  # fmt: skip
 TIMED = ["--noDataTransfers", "--useCudaGraph", "--useSpinWait", "--duration=0.3"]
@@ -31,45 +32,47 @@ def enqueue_loop(path: Path) -> tuple[float, float, float]:
     load_ms = (time.perf_counter() - started) * 1e3
 
     names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
-    sizes = [8 * trt.volume(context.get_tensor_shape(name)) for name in names]
-    buffers = [[torch.zeros(size, dtype=torch.uint8, device="cuda") for size in sizes] for _ in range(2)]
+    sizes = [trt.volume(context.get_tensor_shape(name)) for name in names]
+    buffers = [[torch.ones(size, dtype=torch.int64, device="cuda") for size in sizes] for _ in range(2)]
     addresses = [[buffer.data_ptr() for buffer in group] for group in buffers]
     torch.cuda.synchronize()
-    events, host_us = [torch.cuda.Event(enable_timing=True) for _ in range(200)], []
-    for index, event in enumerate(events):
+    brackets = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(200)]
+    host_us = []
+    for index, (start, end) in enumerate(brackets):  # As trtexec times its runs.
+        start.record(stream)
         started = time.perf_counter()
         for name, address in zip(names, addresses[index % 2], strict=True):
             context.set_tensor_address(name, address)
         context.execute_async_v3(stream.cuda_stream)
         host_us.append((time.perf_counter() - started) * 1e6)
-        event.record(stream)
+        end.record(stream)
     stream.synchronize()
-    run_ms = [start.elapsed_time(end) for start, end in zip(events, events[1:], strict=False)]
-    return load_ms, statistics.median(run_ms), statistics.median(host_us)
+    return load_ms, statistics.median(start.elapsed_time(end) for start, end in brackets), statistics.median(host_us)
 
 
 def measure_builds(trtexec: Trtexec, sample: Sample, arguments: list[str]) -> list[str]:
-    """A row under TITLES. Each build starts with no compiled kernels."""
+    """A row under TITLES. Builds that share a folder share their compiled kernels."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
 
         def build(engine: str, *flags: str) -> str:
-            (folder / engine).mkdir()
+            (folder / engine).mkdir(exist_ok=True)
             command = [*arguments, f"--shapes={sample.model.shapes(1)}", "--saveEngine=engine", *flags]
             return trtexec.run(f"{engine} {sample.model.name}", command, folder / engine, cold=True)
 
         cache = f"--timingCacheFile={folder / 'timings'}"
         tuned = build("tuned", cache, *TIMED)
         cached = build("cached", cache, "--skipInference", "--verbose")
+        warm = build("cached", cache, "--skipInference")
         untuned = build("untuned", "--builderOptimizationLevel=0", *TIMED)
         is_same = (folder / "tuned/engine").read_bytes() == (folder / "cached/engine").read_bytes()
         load_ms, run_ms, host_us = enqueue_loop(folder / "tuned/engine")
 
     arena, live = map(int, re.findall(r"the arena has (\d+) bytes, of which at most (\d+)", cached)[-1])
-    cold_s, cached_s, untuned_s = (f"{figure(log, 'Engine built in '):.1f}" for log in (tuned, cached, untuned))
+    *tuned_s, untuned_s = (f"{figure(log, 'Engine built in '):.1f}" for log in (tuned, cached, warm, untuned))
     tuned_ms = figure(tuned, MEDIAN)
     return [
-        sample.model.name, cold_s, cached_s, "yes" if is_same else "no", untuned_s,
+        sample.model.name, *tuned_s, "yes" if is_same else "no", untuned_s,
         f"{figure(untuned, MEDIAN) / tuned_ms - 1:.0%}", f"{load_ms:.0f}", f"{run_ms / tuned_ms - 1:.0%}",
         f"{host_us:.1f}", f"{arena / live:.2f}",
     ]  # fmt: skip

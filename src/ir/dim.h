@@ -84,7 +84,7 @@ Dim mod(const Dim& a, const Dim& b);
 std::optional<Dim> exact_div(const Dim& a, const Dim& b);
 Dim min(const Dim& a, const Dim& b);
 Dim max(const Dim& a, const Dim& b);
-/// The extent that two broadcast operands give: b where a is 1, else a.
+/// The extent that two broadcast operands give: b where a is 1, else a. They are taken to be 1 or equal.
 Dim broadcast(const Dim& a, const Dim& b);
 
 /// 1 or 0.

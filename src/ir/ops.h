@@ -63,16 +63,14 @@ struct Iota {
 
 /// X(name, arity). scalar.h gives each its meaning. `div` and `rem` truncate, and give 0 for an integer divisor of 0.
 /// `round` takes halves to even. `min` and `max` propagate NaN. The `bit_` functions are logical on booleans.
-#define INGOT_FUNCTIONS(X)                                                                                            \
-  X(neg, 1)                                                                                                           \
-  X(abs, 1)                                                                                                           \
-  X(sign, 1)                                                                                                          \
-  X(floor, 1) X(ceil, 1) X(round, 1) X(sqrt, 1) X(rsqrt, 1) X(exp, 1) X(log, 1) X(sin, 1) X(cos, 1) X(tan, 1)         \
-      X(asin, 1) X(acos, 1) X(atan, 1) X(sinh, 1) X(cosh, 1) X(tanh, 1) X(asinh, 1) X(acosh, 1) X(atanh, 1) X(erf, 1) \
-          X(sigmoid, 1) X(softplus, 1) X(relu, 1) X(silu, 1) X(gelu, 1) X(gelu_tanh, 1) X(bit_not, 1) X(add, 2)       \
-              X(sub, 2) X(mul, 2) X(div, 2) X(rem, 2) X(pow, 2) X(min, 2) X(max, 2) X(bit_and, 2) X(bit_or, 2)        \
-                  X(bit_xor, 2) X(shift_left, 2) X(shift_right, 2) X(equal, 2) X(less, 2) X(less_equal, 2)            \
-                      X(select, 3)
+// clang-format off
+#define INGOT_FUNCTIONS(X)                                                                                           \
+  X(neg, 1) X(abs, 1) X(sign, 1) X(floor, 1) X(ceil, 1) X(round, 1) X(sqrt, 1) X(rsqrt, 1) X(exp, 1) X(log, 1)       \
+  X(sin, 1) X(cos, 1) X(tan, 1) X(asin, 1) X(acos, 1) X(atan, 1) X(sinh, 1) X(cosh, 1) X(tanh, 1) X(asinh, 1)        \
+  X(acosh, 1) X(atanh, 1) X(erf, 1) X(sigmoid, 1) X(softplus, 1) X(relu, 1) X(silu, 1) X(gelu, 1) X(gelu_tanh, 1)    \
+  X(bit_not, 1) X(add, 2) X(sub, 2) X(mul, 2) X(div, 2) X(rem, 2) X(pow, 2) X(min, 2) X(max, 2) X(bit_and, 2)        \
+  X(bit_or, 2) X(bit_xor, 2) X(shift_left, 2) X(shift_right, 2) X(equal, 2) X(less, 2) X(less_equal, 2) X(select, 3)
+// clang-format on
 
 enum class Fn : uint8_t {
 #define INGOT_ENUMERATOR(name, arity) name,
@@ -294,10 +292,10 @@ struct NormalizedMatMul {
   void fields(this auto& op, auto&& f) { f("epsilon", op.epsilon), f("centered", op.centered); }
 };
 
-/// (q: [B, Sq, H, D], k: [B, Sk, Hk, D], v: [B, Sk, Hk, Dv], optional bias: f32[B, H, Sq, Sk])
+/// (q: [B, Sq, H, D], k: [B, Sk, Hk, D], v: [B, Sk, Hk, Dv], optional bias: f32[B, H, Sq, Sk], optional hidden: f32[])
 ///   -> accumulator_of(dtype)[B, Sq, H, Dv]: softmax(scale * q k^T + bias) v.
 /// Hk divides H, and head h uses key head h / (H / Hk). With `causal`, query i sees the keys up to i + Sk - Sq.
-/// A row whose scores are all minus infinity gives zeros.
+/// The others score `hidden`, by default minus infinity. A row whose scores are all minus infinity gives zeros.
 struct Attention {
   static constexpr std::string_view kName = "attention";
   double scale;
@@ -379,12 +377,12 @@ struct Plugin {
   }
 };
 
-#define INGOT_OPERATORS(X)                                                                                          \
-  X(Input)                                                                                                          \
-  X(Constant)                                                                                                       \
-  X(DimValues)                                                                                                      \
-  X(Iota) X(Map) X(Cast) X(Bitcast) X(Reshape) X(Transpose) X(Broadcast) X(Slice) X(Concat) X(Pad) X(Gather)        \
-      X(Scatter) X(Compact) X(Reduce) X(Scan) X(Sort) X(Suppress) X(Pool) X(Conv) X(MatMul) X(Softmax) X(Normalize) \
-          X(NormalizedMatMul) X(Attention) X(Quantize) X(Dequantize) X(ReadDims) X(Check) X(If) X(Loop) X(Plugin)
+// clang-format off
+#define INGOT_OPERATORS(X)                                                                                           \
+  X(Input) X(Constant) X(DimValues) X(Iota) X(Map) X(Cast) X(Bitcast) X(Reshape) X(Transpose) X(Broadcast) X(Slice)  \
+  X(Concat) X(Pad) X(Gather) X(Scatter) X(Compact) X(Reduce) X(Scan) X(Sort) X(Suppress) X(Pool) X(Conv) X(MatMul)   \
+  X(Softmax) X(Normalize) X(NormalizedMatMul) X(Attention) X(Quantize) X(Dequantize) X(ReadDims) X(Check) X(If)      \
+  X(Loop) X(Plugin)
+// clang-format on
 
 }  // namespace ingot

@@ -76,4 +76,10 @@ std::optional<Strided> apply_view(const Strided& layout, const Op& view) {
   return result;
 }
 
+Ints inverse_permutation(const Ints& perm) {
+  Ints inverse(perm.size());
+  for (int i = 0; i < std::ssize(perm); ++i) inverse[perm[i]] = i;
+  return inverse;
+}
+
 }  // namespace ingot

@@ -24,4 +24,7 @@ inline bool is_view(const Op& op) { return op.is<Reshape, Transpose, Broadcast, 
 /// The same memory seen through a view operator. Fails only for a reshape that merges axes that are not nested.
 std::optional<Strided> apply_view(const Strided& layout, const Op& view);
 
+/// The transposition that undoes `perm`.
+Ints inverse_permutation(const Ints& perm);
+
 }  // namespace ingot

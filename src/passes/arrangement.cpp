@@ -17,12 +17,6 @@ Value transposed(Builder& b, Value x, const Ints& perm) {
 
 }  // namespace
 
-Ints inverse_permutation(const Ints& perm) {
-  Ints inverse(perm.size());
-  for (int i = 0; i < std::ssize(perm); ++i) inverse[perm[i]] = i;
-  return inverse;
-}
-
 Arrangement::Arrangement(Value value) {
   std::vector<Value> chain{value};
   while (chain.back().node->op.is<Reshape, Transpose>()) chain.push_back(chain.back().operand(0));

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "ir/builder.h"
+#include "ir/strides.h"
 
 namespace ingot::passes {
 
@@ -43,8 +44,6 @@ class Arrangement {
   Ints order_;    ///< The pieces in their final order.
   Shape shape_;
 };
-
-Ints inverse_permutation(const Ints& perm);
 
 /// Element i of the result is items[order[i]].
 template <class T>

@@ -1,13 +1,14 @@
 #include "plan/arena.h"
 
 #include <algorithm>
-#include <ranges>
+#include <numeric>
 #include <vector>
 
 namespace ingot {
 namespace {
 
 constexpr int64_t kAlignment = 256;
+constexpr int kMaxAttempts = 16;
 
 /// A bound above this says more about loose ranges than about the tensor.
 constexpr int64_t kLargestBoundedBytes = int64_t{16} << 30;
@@ -58,27 +59,52 @@ int64_t first_gap(std::vector<const Tenant*> neighbours, int64_t bytes) {
   return offset;
 }
 
-}  // namespace
-
-int64_t plan_arena(Program& program) {
-  std::vector<Tenant> tenants = find_tenants(program);
-  std::ranges::stable_sort(tenants, std::greater{}, &Tenant::bytes);
-  std::vector<std::vector<const Tenant*>> living(program.steps.size()), born(program.steps.size());
+/// Gives each tenant in turn the lowest offset that is free throughout its life. Returns the arena's size.
+int64_t place_in_order(std::span<const Tenant> tenants, size_t waves) {
+  int64_t size = 0;
+  std::vector<std::vector<const Tenant*>> living(waves), born(waves);
   for (const Tenant& tenant : tenants) {
     std::vector<const Tenant*> neighbours = living[tenant.first_wave];
     for (int wave = tenant.first_wave + 1; wave <= tenant.last_wave; ++wave) {
       neighbours.insert(neighbours.end(), born[wave].begin(), born[wave].end());
     }
     tenant.buffer->index = first_gap(std::move(neighbours), tenant.bytes);
-    program.arena_bytes = std::max(program.arena_bytes, tenant.buffer->index + tenant.bytes);
+    size = std::max(size, tenant.buffer->index + tenant.bytes);
     born[tenant.first_wave].push_back(&tenant);
     for (int wave = tenant.first_wave; wave <= tenant.last_wave; ++wave) living[wave].push_back(&tenant);
   }
-  int64_t peak = 0;
-  for (const auto& wave : living)
-    peak =
-        std::max(peak, std::ranges::fold_left(wave | std::views::transform(&Tenant::bytes), int64_t{0}, std::plus{}));
-  return peak;
+  return size;
+}
+
+int64_t most_live_bytes(std::span<const Tenant> tenants, size_t waves) {
+  std::vector<int64_t> change(waves + 1);
+  for (const Tenant& tenant : tenants) {
+    change[tenant.first_wave] += tenant.bytes;
+    change[tenant.last_wave + 1] -= tenant.bytes;
+  }
+  std::partial_sum(change.begin(), change.end(), change.begin());
+  return std::ranges::max(change);
+}
+
+}  // namespace
+
+int64_t plan_arena(Program& program) {
+  std::vector<Tenant> tenants = find_tenants(program);
+  const size_t waves = program.steps.size();
+  const int64_t floor = most_live_bytes(tenants, waves);
+
+  // Largest first is usually perfect. Where it is not, a tenant that ended up on top gets an earlier turn.
+  std::ranges::stable_sort(tenants, std::greater{}, &Tenant::bytes);
+  std::vector<Tenant> best = tenants;
+  int64_t best_size = Range::kUnbounded;
+  for (int attempt = 0; attempt < kMaxAttempts && best_size > floor; ++attempt) {
+    const int64_t size = place_in_order(tenants, waves);
+    if (size < best_size) best = tenants, best_size = size;
+    std::ranges::stable_partition(tenants,
+                                  [&](const Tenant& tenant) { return tenant.buffer->index + tenant.bytes > floor; });
+  }
+  program.arena_bytes = place_in_order(best, waves);
+  return floor;
 }
 
 }  // namespace ingot

@@ -59,9 +59,9 @@ class Executor {
   virtual ~Executor() = default;
 
   /// Has the effect of running `steps` one after the other on `stream`, and need not wait for them. They are
-  /// consecutive steps of one program, the first at place `first`, and their kernels are all replayable.
+  /// consecutive steps of one program, and their kernels are all replayable.
   /// `steps.data()` identifies the stretch from call to call. The executor fills in each call's stream.
-  virtual void run(std::span<const BoundStep> steps, int first, Stream stream) = 0;
+  virtual void run(std::span<const BoundStep> steps, Stream stream) = 0;
 
   /// The status word: kernels on the device can write it, and the host can read and clear it without waiting.
   virtual uint32_t* status() = 0;

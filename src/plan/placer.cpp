@@ -27,10 +27,7 @@ std::optional<Strided> undo_view(const Node& node, const Strided& layout) {
   if (node.op.is<Cast>()) return layout;
   if (node.op.is<Reshape>()) return apply_view(layout, Reshape{node.inputs[0].shape()});
   const auto* transpose = node.op.as<Transpose>();
-  if (!transpose) return std::nullopt;
-  Ints inverse(transpose->perm.size());
-  for (int axis = 0; axis < std::ssize(inverse); ++axis) inverse[transpose->perm[axis]] = axis;
-  return apply_view(layout, Transpose{inverse});
+  return transpose ? apply_view(layout, Transpose{inverse_permutation(transpose->perm)}) : std::nullopt;
 }
 
 }  // namespace

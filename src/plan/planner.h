@@ -17,7 +17,7 @@ using Progress = std::function<void(std::string_view phase, int64_t done, int64_
 struct PlanOptions {
   TacticOptions tactics;
   int level = 3;             ///< 0 trusts the cost model; up to 5, each level times more candidates.
-  int max_lanes = 4;         ///< How many independent branches may run side by side.
+  int max_lanes = 4;         ///< How many independent steps may run side by side.
   Device* device = nullptr;  ///< To time candidates on. Without one, only the cache and the cost model choose.
   TimingCache* cache = nullptr;
   const Plan* precedent = nullptr;  ///< A problem that this plan solves gets the same tactic, untimed.

@@ -24,7 +24,8 @@ struct Operand {
 ///
 /// A group has at most one core: a node that is not elementwise, a view, indexing (Concat, Pad, Gather) or a source.
 /// Nodes ahead of the core are its prologue. Those after it are its epilogue, in which the core's result passes through
-/// Map and Cast nodes only. Its only Constant nodes have one element. FusionRules says which groups a back end gets.
+/// Map and Cast nodes only. Its only Constant nodes have one element. FusionRules says which groups a back end gets,
+/// and may ask for blocks with further cores.
 struct Problem {
   Region group;
   std::vector<Operand> inputs, outputs;

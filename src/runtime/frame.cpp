@@ -226,7 +226,7 @@ void Frame::run_segment(Segment& segment, std::byte* arena, const PlaceOutput& p
   bind(segment, arena);
   if (segment.replayable && marks.empty()) {
     const std::span<const BoundStep> steps(&bound_[segment.first], segment.last - segment.first);
-    return machine_.executor.run(steps, segment.first, machine_.stream);
+    return machine_.executor.run(steps, machine_.stream);
   }
   for (int i = segment.first; i < segment.last; ++i) {
     if (!marks.empty()) marks[i]->record(machine_.stream);

@@ -41,7 +41,7 @@ class GraphExecutor final : public Executor {
 
   uint32_t* status() override { return static_cast<uint32_t*>(status_.get()); }
 
-  void run(std::span<const BoundStep> steps, int /*first*/, Stream stream) override {
+  void run(std::span<const BoundStep> steps, Stream stream) override {
     const ContextScope scope(context_);
     CUstreamCaptureStatus capturing;
     INGOT_CUDA(cuStreamIsCapturing, static_cast<CUstream>(stream), &capturing);

@@ -16,7 +16,7 @@ namespace {
 
 class SequentialExecutor final : public Executor {
  public:
-  void run(std::span<const BoundStep> steps, int /*first*/, Stream /*stream*/) override {
+  void run(std::span<const BoundStep> steps, Stream /*stream*/) override {
     for (const BoundStep& step : steps) {
       if (step.kernel) step.kernel->run(step.call);
     }
