@@ -141,7 +141,9 @@ class Timer:
         folder = self.folder / timing.label
         folder.mkdir()
         save = [f"--shapes={sample.model.shapes(timing.batch)}", "--saveEngine=engine", "--skipInference"]
-        log = self.trtexec.run(f"build {timing.label}", build_arguments(sample, timing.precision) + save, folder, self.cold)
+        log = self.trtexec.run(
+            f"build {timing.label}", build_arguments(sample, timing.precision) + save, folder, self.cold
+        )
         timing.build_s = figure(log, "Engine built in ")
 
     def time(self, sample: Sample, timing: Timing) -> None:

@@ -107,7 +107,9 @@ def pack(result: Path, with_cpu: bool) -> Path:
     ]
     if not with_cpu:
         binaries = [path for path in binaries if ENV / "lib/libdnnl.so.3" not in with_dependencies([path])]
-    files = project_files("README.md", "bench", "docs", "examples", "include", "python/tensorrt", "scripts", "tests", "pyproject.toml")
+    files = project_files(
+        "README.md", "bench", "docs", "examples", "include", "python/tensorrt", "scripts", "tests", "pyproject.toml"
+    )
     result.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as prefix:
         libraries = stage(binaries, Path(prefix))
