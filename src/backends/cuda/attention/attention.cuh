@@ -149,6 +149,13 @@ class FusedAttention {
     }
   }
 
+  static __forceinline__ float row_maximum(const Scores& scores, int row) {
+    float highest = lowest();
+#pragma unroll
+    for (int i = 0; i < kWarpKeys / 4; ++i) highest = fmaxf(highest, scores[row / 2][i / 2 * 4 + row % 2 * 2 + i % 2]);
+    return highest;
+  }
+
   __forceinline__ void turn_into_weights(Scores& scores) {
 #pragma unroll
     for (int row = 0; row < 2 * kRowBlocks; ++row) {
