@@ -8,9 +8,8 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
-import onnxruntime
-
 import onnx
+import onnxruntime
 
 DTYPES = {
     "boolean": np.bool_,

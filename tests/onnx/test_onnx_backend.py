@@ -6,12 +6,11 @@ import warnings
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
+from onnx import TensorProto, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 from onnx_support import Refusal, carried
-
-import onnx
-from onnx import TensorProto, numpy_helper
 
 # These must fail to import, with a message that says why.
 REFUSED = {

@@ -12,12 +12,11 @@ from typing import Any
 
 import numpy as np
 import numpy.typing as npt
+import onnx
 import pytest
+from onnx import TensorProto, helper, numpy_helper
 from onnx.external_data_helper import convert_model_to_external_data
 from onnx_support import assert_matches_onnxruntime
-
-import onnx
-from onnx import TensorProto, helper, numpy_helper
 
 Array = npt.NDArray[Any]
 Feed = dict[str, Array]

@@ -4,9 +4,8 @@ import subprocess
 
 import numpy as np
 import pytest
-from onnx_support import Refusal, normal, parse
-
 from onnx import TensorProto, helper, numpy_helper
+from onnx_support import Refusal, normal, parse
 
 X = normal(3)
 WEIGHTS = np.arange(3, dtype=np.float32)

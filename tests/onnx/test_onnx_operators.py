@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-from onnx_support import assert_matches_onnxruntime, normal, parse
-
 from onnx import helper
+from onnx_support import assert_matches_onnxruntime, normal, parse
 
 RNG = np.random.default_rng(0)
 
