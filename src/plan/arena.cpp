@@ -93,11 +93,14 @@ int64_t plan_arena(Program& program) {
   const size_t waves = program.steps.size();
   const int64_t floor = most_live_bytes(tenants, waves);
 
-  // Largest first is usually perfect. Where it is not, a tenant that ended up on top gets an earlier turn.
+  // Largest first is usually perfect. Where it is not, bytes times lifetime often is, and failing that a tenant that
+  // ended up on top gets an earlier turn.
+  auto area = [](const Tenant& tenant) { return tenant.bytes * (tenant.last_wave - tenant.first_wave + 1); };
   std::ranges::stable_sort(tenants, std::greater{}, &Tenant::bytes);
   std::vector<Tenant> best = tenants;
   int64_t best_size = Range::kUnbounded;
   for (int attempt = 0; attempt < kMaxAttempts && best_size > floor; ++attempt) {
+    if (attempt == kMaxAttempts / 2) std::ranges::stable_sort(tenants, std::greater{}, area);
     const int64_t size = place_in_order(tenants, waves);
     if (size < best_size) best = tenants, best_size = size;
     std::ranges::stable_partition(tenants,

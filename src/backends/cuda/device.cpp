@@ -221,8 +221,11 @@ int cuda_device_count() {
 }
 
 int current_cuda_device() {
+  CUcontext context = nullptr;
   CUdevice device = 0;
-  return cuda_device_count() > 0 && cuda::driver().cuCtxGetDevice(&device) == CUDA_SUCCESS ? device : 0;
+  if (cuda_device_count() > 0) INGOT_CUDA(cuCtxGetCurrent, &context);
+  if (context) INGOT_CUDA(cuCtxGetDevice, &device);
+  return device;
 }
 
 std::shared_ptr<Device> cuda_device(int ordinal) {
