@@ -36,7 +36,7 @@ def enqueue_loop(path: Path) -> tuple[float, float, float]:
     buffers = [[torch.ones(size, dtype=torch.int64, device="cuda") for size in sizes] for _ in range(2)]
     addresses = [[buffer.data_ptr() for buffer in group] for group in buffers]
     torch.cuda.synchronize()
-    brackets = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(200)]
+    brackets = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(1500)]
     host_us = []
     for index, (start, end) in enumerate(brackets):  # As trtexec times its runs.
         start.record(stream)

@@ -79,6 +79,7 @@ class CudaDevice final : public Device, public Timeline {
     return std::bit_cast<void*>(memory);
   }
   void free(void* memory) noexcept override {
+    if (in_forked_child()) return;
     const ContextScope scope(context_);
     driver().cuMemFree(device_pointer(memory));
   }

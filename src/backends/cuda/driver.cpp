@@ -1,13 +1,17 @@
 #include "backends/cuda/driver.h"
 
+#include <unistd.h>
+
 #include "support/error.h"
 
 namespace ingot::cuda {
 
 const Driver& driver() {
-  static const Driver kDriver;
+  static const Driver kDriver{.process = getpid()};
   return kDriver;
 }
+
+bool in_forked_child() { return getpid() != driver().process; }
 
 int driver_version() {
   static const int kVersion = [] {
@@ -42,6 +46,7 @@ Owned<void*> own_erased(void* handle, std::function<void(void*)> destroy) {
   CUcontext context = nullptr;
   driver().cuCtxGetCurrent(&context);
   return {handle, [context, destroy = std::move(destroy)](void* owned) {
+            if (in_forked_child()) return;
             const ContextScope scope(context);
             destroy(owned);
           }};

@@ -13,6 +13,7 @@ namespace ingot::cuda {
 
 /// The driver's functions, opened on first use.
 struct Driver {
+  int process;
   SharedLibrary library = open_library("libcuda.so.1");
   INGOT_IMPORT(cuInit);
   INGOT_IMPORT(cuDriverGetVersion);
@@ -63,6 +64,9 @@ struct Driver {
 
 /// Throws kUnsupported if there is no driver, or one too old.
 const Driver& driver();
+
+/// Such a process has none of the driver's state, so it must drop handles and memory without releasing them.
+bool in_forked_child();
 
 /// Such as 13000 for CUDA 13.0.
 int driver_version();

@@ -60,11 +60,11 @@ class CostModel {
     const auto turns = static_cast<double>(ceil_div(blocks(layout), usable_multiprocessors(layout.split)));
     const double resident = std::min(turns, static_cast<double>(layout.resident_blocks(target_)));
     const auto columns = static_cast<double>(layout.tile_columns), stages = static_cast<double>(layout.stages);
-    const auto elements = static_cast<double>(layout.tile_rows * layout.tile_columns / layout.split);
+    const double elements = static_cast<double>(layout.tile_rows) * columns / static_cast<double>(layout.split);
 
     // One instruction multiplies 64 rows by 32 bytes. Narrow tiles are bound by reading their operands.
     const auto instructions =
-        static_cast<double>(layout.stage_chunks * layout.chunk_bytes / 32 * layout.tile_rows / 64);
+        static_cast<double>(layout.stage_chunks * layout.chunk_bytes * layout.tile_rows) / (32 * 64);
     const double products =
         steps * instructions * 1.13 * std::max(columns / 2, (layout.normalizes ? 20 : 16) + columns / 4);
     const double late_steps = turns > resident ? steps : std::max(0.0, steps - stages);
