@@ -47,7 +47,8 @@ def enqueue_loop(path: Path) -> tuple[float, float, float]:
         host_us.append((time.perf_counter() - started) * 1e6)
         end.record(stream)
     stream.synchronize()
-    return load_ms, statistics.median(start.elapsed_time(end) for start, end in brackets), statistics.median(host_us)
+    run_ms = statistics.median(start.elapsed_time(end) for start, end in brackets)
+    return load_ms, run_ms, statistics.median(host_us[:200])  # Later calls may wait for room in the queue.
 
 
 def measure_builds(trtexec: Trtexec, sample: Sample, arguments: list[str]) -> list[str]:
