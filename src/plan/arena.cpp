@@ -4,6 +4,8 @@
 #include <numeric>
 #include <vector>
 
+#include "support/rounding.h"
+
 namespace ingot {
 namespace {
 
@@ -35,7 +37,7 @@ std::vector<Tenant> find_tenants(Program& program) {
     int& index = tenant_of[location.buffer];
     if (index < 0) {
       index = static_cast<int>(tenants.size());
-      tenants.push_back({&buffer, (bytes + kAlignment - 1) / kAlignment * kAlignment, wave});
+      tenants.push_back({&buffer, round_up(bytes, kAlignment), wave});
     }
     tenants[index].last_wave = wave;
   };

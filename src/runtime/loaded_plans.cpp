@@ -5,6 +5,7 @@
 #include "plugins/kernel.h"
 #include "runtime/context.h"
 #include "support/error.h"
+#include "support/rounding.h"
 
 namespace ingot {
 namespace {
@@ -12,9 +13,7 @@ namespace {
 /// Profiles share a constant by sharing its bytes.
 using Identity = std::pair<const std::byte*, size_t>;
 
-size_t round_up(size_t bytes) {
-  return (bytes + DeviceMemory::kAlignment - 1) / DeviceMemory::kAlignment * DeviceMemory::kAlignment;
-}
+size_t aligned(size_t bytes) { return round_up(static_cast<int64_t>(bytes), DeviceMemory::kAlignment); }
 
 }  // namespace
 
@@ -33,7 +32,7 @@ void LoadedPlans::upload_constants(const Placement& placement) {
   size_t total = 0;
   for (const Plan& plan : plans_) {
     for (const Blob& constant : plan.constants) {
-      if (offsets.try_emplace({constant.data(), constant.size()}, total).second) total += round_up(constant.size());
+      if (offsets.try_emplace({constant.data(), constant.size()}, total).second) total += aligned(constant.size());
     }
   }
   try {

@@ -11,11 +11,9 @@
 #include "backends/cpu/thread_pool.h"
 #include "backends/reference/strided_copy.h"
 #include "plan/device.h"
+#include "support/rounding.h"
 
 namespace ingot::cpu {
-
-constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
-constexpr int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }
 
 /// The node that a group is built around: its core, or else its Concat, Pad or Gather. Null for a pointwise group.
 const Node* head_of(const Problem& problem);

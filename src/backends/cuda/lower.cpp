@@ -11,6 +11,7 @@
 #include "ir/decompose.h"
 #include "passes/match.h"
 #include "passes/passes.h"
+#include "support/rounding.h"
 
 namespace ingot::cuda {
 namespace {
@@ -78,7 +79,7 @@ Value space_to_depth(Builder& b, Value x, Value w, const Window& window, const S
 Value pad_pixels(Builder& b, Value x, const Tensor& w, Conv conv) {
   const int last = x.rank() - 2;
   const int64_t access = kAccessBytes / size_of(w.dtype), channels = w.shape.back();
-  const int64_t padded = (channels + access - 1) / access * access;
+  const int64_t padded = round_up(channels, access);
   Pad pad{Shape(x.rank(), 0), Shape(x.rank(), 0)};
   pad.after.back() = padded - channels;
   if (padded == access) {

@@ -9,6 +9,7 @@
 #include "backends/cuda/loaded_kernel.h"
 #include "backends/reference/strided_copy.h"
 #include "support/error.h"
+#include "support/rounding.h"
 
 namespace ingot::cuda {
 namespace {
@@ -26,7 +27,7 @@ constexpr int64_t kAlwaysColdBytes = 32 << 20;
 /// How much of each end of an output is compared.
 constexpr int64_t kSampleBytes = 32 << 10;
 
-int64_t aligned(int64_t bytes) { return (bytes + 255) / 256 * 256; }
+int64_t aligned(int64_t bytes) { return round_up(bytes, 256); }
 
 /// Values to repeat over an operand. Wide integers are zero, so that they are valid as indices.
 const Tensor& noise(DType dtype) {

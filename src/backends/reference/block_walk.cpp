@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "ir/dispatch.h"
+#include "support/rounding.h"
 
 namespace ingot {
 
@@ -26,7 +27,7 @@ BlockWalk::BlockWalk(std::span<const int64_t> shape, std::span<const std::vector
   for (const Axis& axis : std::span(axes_).first(axes_.size() - 1)) rows_ *= axis.extent;
   tile_columns_ = std::clamp<int64_t>(axes_.back().extent, 1, transposes ? kTransposedColumns : kTileElements);
   tile_rows_ = kTileElements / tile_columns_;
-  tiles_across_ = (axes_.back().extent + tile_columns_ - 1) / tile_columns_;
+  tiles_across_ = divide_up(axes_.back().extent, tile_columns_);
 }
 
 /// Among the first `count`.

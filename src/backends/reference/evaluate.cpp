@@ -7,6 +7,7 @@
 #include "backends/reference/evaluator.h"
 #include "backends/reference/operators.h"
 #include "ir/decompose.h"
+#include "support/rounding.h"
 #include "support/system.h"
 
 namespace ingot {
@@ -16,7 +17,7 @@ void for_ranges(int64_t count, int64_t cost, const std::function<void(int64_t, i
   constexpr int64_t kRangeCost = 1 << 20;  // Starting a thread costs about a tenth of this.
   const int64_t step = std::max<int64_t>(kRangeCost / std::max<int64_t>(cost, 1), 1);
   if (count > step) {
-    parallel_for((count + step - 1) / step, [&](int64_t i) { body(i * step, std::min(count, (i + 1) * step)); });
+    parallel_for(divide_up(count, step), [&](int64_t i) { body(i * step, std::min(count, (i + 1) * step)); });
   } else if (count > 0) {
     body(0, count);
   }

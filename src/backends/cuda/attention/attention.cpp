@@ -7,6 +7,7 @@
 
 #include "backends/cuda/matrix/epilogue.h"
 #include "backends/cuda/matrix/instruction.h"
+#include "support/rounding.h"
 
 namespace ingot::cuda {
 namespace {
@@ -48,8 +49,7 @@ struct Sizes {
   }
 
   static int64_t padded(int64_t channels, const Tiling& tiling) {
-    const int64_t unit = tiling.warpgroups ? 64 : 16;
-    return (channels + unit - 1) / unit * unit;
+    return round_up(channels, tiling.warpgroups ? 64 : 16);
   }
   int64_t depth(const Tiling& tiling) const { return padded(key_channels, tiling); }
   int64_t width(const Tiling& tiling) const { return padded(value_channels, tiling); }

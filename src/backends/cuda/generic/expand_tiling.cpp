@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "backends/cuda/generic/tiling.h"
+#include "support/rounding.h"
 
 namespace ingot::cuda {
 namespace {
@@ -15,8 +16,6 @@ constexpr int64_t kLoadedRegisters = 48;
 constexpr int64_t kMostRegisters = 200;
 constexpr int64_t kMostProducts = 700;  ///< Of a thread.
 constexpr double kActivationInstructions = 5.5;
-
-int64_t parts(int64_t total, int64_t part) { return (total + part - 1) / part; }
 
 TileSide side_of(const Node& depthwise, int axis) {
   const Window& window = depthwise.op.as<Conv>()->window;
@@ -28,7 +27,7 @@ TileSide side_of(const Node& depthwise, int axis) {
 }
 
 int64_t fragments_per_warp(const ExpansionTiling& t) {
-  return parts(t.rows.computed() * t.columns.computed(), 16 * t.threads() / kWarpSize);
+  return divide_up(t.rows.computed() * t.columns.computed(), 16 * t.threads() / kWarpSize);
 }
 
 /// With room for the blank pixels between patches.
@@ -40,7 +39,7 @@ int64_t patch_outputs(const ExpansionTiling& t) { return t.rows.patch * t.column
 
 bool fits(const ExpansionTiling& t) {
   const auto is_tight = [](const TileSide& side) {
-    return side.computed() > 0 && side.patches == parts(parts(side.outputs, side.patch), side.tiles());
+    return side.computed() > 0 && side.patches == divide_up(divide_up(side.outputs, side.patch), side.tiles());
   };
   return t.threads() >= 64 && t.threads() <= 256 && is_tight(t.rows) && is_tight(t.columns) &&
          halo_bytes(t) <= kHaloBytes && patch_outputs(t) * t.rows.taps * t.columns.taps <= kMostProducts &&
@@ -81,7 +80,7 @@ Tactic tactic_of(const ExpansionTiling& t) {
 
 }  // namespace
 
-int64_t TileSide::tiles() const { return parts(outputs, patch * patches); }
+int64_t TileSide::tiles() const { return divide_up(outputs, patch * patches); }
 
 ExpansionTiling::ExpansionTiling(const Expansion& block)
     : images(block.expand->results[0].shape[0]),
@@ -100,18 +99,18 @@ ExpansionTiling::ExpansionTiling(const Expansion& block, const Tactic& tactic) :
 }
 
 int64_t ExpansionTiling::threads() const {
-  return parts(rows.patches * columns.patches * slice / channels, kWarpSize) * kWarpSize;
+  return round_up(rows.patches * columns.patches * slice / channels, kWarpSize);
 }
 
-int64_t ExpansionTiling::slices() const { return parts(wide_channels, slice); }
+int64_t ExpansionTiling::slices() const { return divide_up(wide_channels, slice); }
 
-int64_t ExpansionTiling::steps() const { return parts(narrow_channels, 4 * run()) * run() / 4; }
+int64_t ExpansionTiling::steps() const { return divide_up(narrow_channels, 4 * run()) * run() / 4; }
 
 int64_t ExpansionTiling::depth() const {
   return even_share(fragments_per_warp(*this), std::clamp<int64_t>(kLoadedRegisters / (4 * steps()), 1, 4));
 }
 
-int64_t ExpansionTiling::rounds() const { return parts(fragments_per_warp(*this), depth()); }
+int64_t ExpansionTiling::rounds() const { return divide_up(fragments_per_warp(*this), depth()); }
 
 int64_t ExpansionTiling::registers() const {
   const int64_t taps = rows.taps * columns.taps;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "support/rounding.h"
+
 namespace ingot::cuda {
 namespace {
 
@@ -12,15 +14,13 @@ constexpr int64_t kMaxSumRegisters = 128;
 constexpr int64_t kReservedSharedBytes = 1024;  // The driver's, in every block.
 constexpr int64_t kMaxStages = 16;
 
-constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
 /// The longest chunk that pads the channels by no more than a third.
 int64_t choose_chunk_bytes(const Product& product) {
   if (product.normalization()) return 128;
   const int64_t bytes = product.channels.typical() * size_of(product.dtype());
   for (const int64_t chunk : {128, 64}) {
-    const bool fits = product.groups() == 1 ? 3 * ceil_div(bytes, chunk) * chunk <= 4 * (ceil_div(bytes, 32) * 32)
-                                            : bytes % chunk == 0;
+    const bool fits =
+        product.groups() == 1 ? 3 * round_up(bytes, chunk) <= 4 * round_up(bytes, 32) : bytes % chunk == 0;
     if (fits) return chunk;
   }
   return 32;
@@ -33,7 +33,7 @@ bool can_share_rows(const Product& product) {
 
 /// Short chunks go several to a stage, since a stage costs about as much to hand over as a short chunk to multiply.
 int64_t choose_stage_chunks(const Product& product, int64_t chunk_bytes) {
-  const int64_t chunks = product.taps() * ceil_div(product.channels.typical() * size_of(product.dtype()), chunk_bytes);
+  const int64_t chunks = product.taps() * divide_up(product.channels.typical() * size_of(product.dtype()), chunk_bytes);
   for (int64_t count = chunk_bytes == 128 ? 1 : 224 / chunk_bytes; count > 1; --count) {
     if (chunks % count == 0) return count;
   }
@@ -52,12 +52,12 @@ class CostModel {
         epilogue_bytes_(epilogue.element_bytes() + size_of(product.problem->outputs[0].type.dtype)) {}
 
   int64_t blocks(const WgmmaLayout& layout) const {
-    return ceil_div(rows_ / line_ * (line_ + layout.margin), layout.tile_rows) * layout.column_tiles * layout.split;
+    return divide_up(rows_ / line_ * (line_ + layout.margin), layout.tile_rows) * layout.column_tiles * layout.split;
   }
 
   double microseconds(const WgmmaLayout& layout) const {
-    const auto steps = static_cast<double>(ceil_div(layout.steps, layout.split));
-    const auto turns = static_cast<double>(ceil_div(blocks(layout), usable_multiprocessors(layout.split)));
+    const auto steps = static_cast<double>(divide_up(layout.steps, layout.split));
+    const auto turns = static_cast<double>(divide_up(blocks(layout), usable_multiprocessors(layout.split)));
     const double resident = std::min(turns, static_cast<double>(layout.resident_blocks(target_)));
     const auto columns = static_cast<double>(layout.tile_columns), stages = static_cast<double>(layout.stages);
     const double elements = static_cast<double>(layout.tile_rows) * columns / static_cast<double>(layout.split);
@@ -107,7 +107,7 @@ class CostModel {
 
 /// Appends `tiling` with as many stages as fit when one, two or four blocks share a multiprocessor.
 void add_depths(WgmmaLayout layout, const CostModel& model, const Target& target, std::vector<RatedTiling>& tilings) {
-  const int64_t blocks = model.blocks(layout), steps = ceil_div(layout.steps, layout.split);
+  const int64_t blocks = model.blocks(layout), steps = divide_up(layout.steps, layout.split);
   const bool one_turn = blocks <= target.multiprocessors;
   if (layout.run == 0 || layout.steps < layout.split || (layout.teams > 1 && one_turn)) return;
   if (layout.split > 1 && blocks > 2 * target.multiprocessors) return;
@@ -134,11 +134,11 @@ WgmmaLayout::WgmmaLayout(const WgmmaTiling& tiling, const Product& product, cons
   const Product::Axis& last = product.axes.back();
   tile_rows = 64 * warpgroups * row_blocks;
   margin = shared_rows ? (last.kernel - 1) * last.dilation : 0;
-  box_rows = tile_rows + ceil_div(margin, 8) * 8;
+  box_rows = tile_rows + round_up(margin, 8);
   chunk_channels = chunk_bytes / size_of(product.dtype());
-  channel_chunks = ceil_div(product.channels.typical(), chunk_channels);
+  channel_chunks = divide_up(product.channels.typical(), chunk_channels);
   steps = product.taps() * channel_chunks / stage_chunks;
-  column_tiles = ceil_div(product.groups().typical() * product.columns.typical(), tile_columns);
+  column_tiles = divide_up(product.groups().typical() * product.columns.typical(), tile_columns);
   activation_bytes = (shared_rows ? 1 : stage_chunks) * box_rows * chunk_bytes;
   weight_bytes = stage_chunks * tile_columns * chunk_bytes;
 
@@ -173,7 +173,7 @@ int64_t WgmmaLayout::shared_bytes() const {
 
 int64_t WgmmaLayout::resident_blocks(const Target& target) const {
   if (moves_registers) return 1;
-  const int64_t warps_per_scheduler = kRegistersPerMultiprocessor / 4 / (kWarpSize * ceil_div(registers, 8) * 8);
+  const int64_t warps_per_scheduler = kRegistersPerMultiprocessor / 4 / (kWarpSize * round_up(registers, 8));
   const int64_t by_registers = 4 * warps_per_scheduler / (threads / kWarpSize);
   const int64_t by_memory = (target.shared_bytes + kReservedSharedBytes) / (shared_bytes() + kReservedSharedBytes);
   return std::clamp<int64_t>(std::min(by_registers, by_memory), 1, 4);
@@ -191,8 +191,8 @@ std::vector<RatedTiling> wgmma_tilings(const Product& product, const Target& tar
 
   std::vector<RatedTiling> tilings;
   for (const int64_t tile_columns : {16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 192, 224, 256}) {
-    const int64_t padded = ceil_div(columns, tile_columns) * tile_columns;
-    if (product.groups() != 1 ? padded != columns : padded > ceil_div(columns, 32) * 32 * 8 / 7) continue;
+    const int64_t padded = round_up(columns, tile_columns);
+    if (product.groups() != 1 ? padded != columns : padded > round_up(columns, 32) * 8 / 7) continue;
     for (const auto [warpgroups, row_blocks, teams] : kTeams) {
       if (row_blocks * tile_columns / 2 > kMaxSumRegisters) continue;
       if (product.normalization() && (teams * row_blocks > 1 || warpgroups * tile_columns > 256)) continue;
