@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from measure import Trtexec, figure
+from measure import MEDIAN, TIMED, Trtexec, figure
 from samples import Sample
 
 TITLES = [
@@ -14,8 +14,7 @@ TITLES = [
     "Level 0, s", "Level 0 slower by", "Load, ms",
     "Plain enqueue slower by", "Host, µs a call", "Arena over live bytes",
 ]  # fmt: skip
-TIMED = ["--noDataTransfers", "--useCudaGraph", "--useSpinWait", "--duration=0.3"]
-MEDIAN = "GPU Compute Time: .*?median = "
+BRIEFLY_TIMED = [*TIMED, "--duration=0.3"]
 
 
 def enqueue_loop(path: Path) -> tuple[float, float, float]:
@@ -62,10 +61,10 @@ def measure_builds(trtexec: Trtexec, sample: Sample, arguments: list[str]) -> li
             return trtexec.run(f"{engine} {sample.model.name}", command, folder / engine, cold=True)
 
         cache = f"--timingCacheFile={folder / 'timings'}"
-        tuned = build("tuned", cache, *TIMED)
+        tuned = build("tuned", cache, *BRIEFLY_TIMED)
         cached = build("cached", cache, "--skipInference", "--verbose")
         warm = build("cached", cache, "--skipInference")
-        untuned = build("untuned", "--builderOptimizationLevel=0", *TIMED)
+        untuned = build("untuned", "--builderOptimizationLevel=0", *BRIEFLY_TIMED)
         is_same = (folder / "tuned/engine").read_bytes() == (folder / "cached/engine").read_bytes()
         load_ms, run_ms, host_us = enqueue_loop(folder / "tuned/engine")
 

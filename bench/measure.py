@@ -15,6 +15,9 @@ CHECKED_BATCHES = (1, SAMPLE_SIZE)
 PRECISION_FLAGS = {"fp32": ["--noTF32"], "fp16": ["--fp16"]}
 TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
 ONE_RUN = ["--iterations=1", "--duration=0", "--warmUp=0"]
+#: How a time is taken, and where `figure` finds it in the log.
+TIMED = ["--noDataTransfers", "--useCudaGraph", "--useSpinWait"]
+MEDIAN = "GPU Compute Time: .*?median = "
 
 
 @dataclass(frozen=True)
@@ -149,14 +152,14 @@ class Timer:
     def time(self, sample: Sample, timing: Timing) -> None:
         saved = self.folder / timing.label / "engine"
         arguments = [f"--loadEngine={saved}"] if saved.exists() else build_arguments(sample, timing.precision)
-        arguments += ["--noDataTransfers", "--useCudaGraph", "--useSpinWait", f"--duration={self.seconds}"]
+        arguments += [*TIMED, f"--duration={self.seconds}"]
         if self.profiles:
             arguments += [f"--exportProfile={self.profiles / timing.label}.json", "--separateProfileRun"]
         with tempfile.TemporaryDirectory(dir=self.folder) as name:
             half = timing.precision == "fp16"
             label = f"time {timing.label}"
             log, timing.error = self.trtexec.infer(label, sample, timing.batch, arguments, Path(name), half, self.cold)
-        timing.ms = figure(log, "GPU Compute Time: .*?median = ")
+        timing.ms = figure(log, MEDIAN)
         timing.build_s = timing.build_s or figure(log, "Engine built in ")
         timing.weights_mib = figure(log, "Device memory: weights ")
         timing.activations_mib = figure(log, "Device memory: .*?activations ")

@@ -29,6 +29,13 @@ class Sample:
     def inputs(self, batch: int) -> dict[str, Array]:
         return {name: x[np.arange(batch) % SAMPLE_SIZE] for name, x in self.model.inputs(SAMPLE_SIZE).items()}
 
+    def write_calibration(self, folder: Path, count: int) -> Path:
+        """Fills a folder for --calibData with other inputs of the same distribution, one item a file."""
+        folder.mkdir(parents=True, exist_ok=True)
+        for index in range(count):
+            np.savez(folder / f"{index:04}.npz", allow_pickle=False, **self.model.inputs(1, seed=1 + index))
+        return folder
+
     def relative_error(self, actual: Array, batch: int) -> float:
         """Relative L2 error of the worst item, so that one wrong item cannot hide in a large batch."""
         expected = self.output.reshape(SAMPLE_SIZE, -1)

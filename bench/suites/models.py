@@ -1,0 +1,134 @@
+"""Checks the benchmark models against ONNX Runtime, and times them beside their peers."""
+
+import argparse
+import json
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import asdict
+from pathlib import Path
+
+from builds import TITLES, measure_builds
+from catalog import MODELS, Model
+from cpu_peers import time_peers
+from harness import HERE, Bench, absolute, add_models_argument, chosen_models, markdown, mean_line, report
+from measure import CHECKED_BATCHES, TOLERANCES, Timer, Timing, Trtexec, build_arguments, check
+from samples import BenchError, Sample
+
+Samples = dict[Model, Future[Sample]]
+
+
+def batch_size(text: str) -> str:
+    if text != "large" and not (text.isdecimal() and int(text)):
+        raise argparse.ArgumentTypeError(f"a batch is a positive number or 'large', not '{text}'")
+    return text
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_models_argument(parser)
+    add = parser.add_argument
+    add("--only", choices=["check", "time", "builds"], help="builds, which needs a GPU, is done only on request")
+    add("--batches", nargs="+", type=batch_size, help="to time: numbers or 'large' (default: 1 large; on the CPU, 1)")
+    add("--precisions", nargs="+", choices=TOLERANCES, default=list(TOLERANCES), help="to check (default: both)")
+    add("--build-jobs", type=int, default=1, help="timed engines built at once; more than 1 disturbs their tuning")
+    add("--warm-cache", action="store_true", help="let timed builds reuse compiled kernels, which shortens them")
+    add("--peers", type=absolute, default=HERE / "peers-h100.jsonl", help="GPU times written by peers.py")
+    add("--profiles", type=absolute, help="folder for each timed engine's per-layer profile")
+
+
+def check_all(args: argparse.Namespace, trtexec: Trtexec, samples: Samples) -> bool:
+    def passes(model: Model, precision: str) -> bool:
+        try:
+            errors = check(trtexec, samples[model].result(), precision)
+        except BenchError as error:
+            report(f"check {model.name} {precision}: FAILED: {error}")
+            return False
+        passed = all(error <= TOLERANCES[precision] for error in errors)
+        figures = ", ".join(f"{x:.1e} at batch {batch}" for x, batch in zip(errors, CHECKED_BATCHES, strict=True))
+        report(f"check {model.name} {precision}: {'ok' if passed else 'WRONG'}, relative error {figures}")
+        return passed
+
+    with ThreadPoolExecutor(args.jobs) as pool:
+        results = [pool.submit(passes, model, precision) for model in samples for precision in args.precisions]
+    return all(result.result() for result in results)
+
+
+def recorded_peers(path: Path, timing: Timing) -> dict[str, float]:
+    rows = map(json.loads, path.read_text().splitlines())
+    return {row["peer"]: row["ms"] for row in rows if (row["model"], row["batch"]) == (timing.model, timing.batch)}
+
+
+def time_all(args: argparse.Namespace, timer: Timer, samples: Samples) -> dict[str, list[Timing]]:
+    """The timings of each batch size as the command line names it."""
+    on_cpu = args.device == "cpu"
+    groups = {
+        batch: [
+            Timing(model.name, model.large_batch if batch == "large" else int(batch), "fp32" if on_cpu else "fp16")
+            for model in samples
+        ]
+        for batch in args.batches or (["1"] if on_cpu else ["1", "large"])
+    }
+    timings = [timing for group in groups.values() for timing in group]
+
+    def attempt(step: Callable[[Sample, Timing], None], timing: Timing) -> None:
+        try:
+            if not timing.failure:
+                step(samples[MODELS[timing.model]].result(), timing)
+        except BenchError as error:
+            timing.failure = str(error)
+
+    def compare(sample: Sample, timing: Timing) -> None:
+        if on_cpu:
+            timing.peers_ms = time_peers(sample, timing.batch, args.threads, args.seconds)
+        else:
+            timing.peers_ms = recorded_peers(args.peers, timing)
+
+    if args.build_jobs > 1:
+        with ThreadPoolExecutor(args.build_jobs) as pool:
+            list(pool.map(lambda timing: attempt(timer.build_ahead, timing), timings))
+    for timing in timings:
+        attempt(timer.time, timing)
+        attempt(compare, timing)
+        report(f"time {timing.label}: " + (f"FAILED: {timing.failure}" if timing.failure else f"{timing.ms:.4g} ms"))
+    return groups
+
+
+def table(timings: list[Timing]) -> str:
+    """In Markdown. The ratio is the best peer's time over Ingot's, so more is better."""
+    peers = list(dict.fromkeys(name for timing in timings for name in timing.peers_ms))
+    titles = ["Model", "Batch", "Ingot, ms", *peers, "Ratio", "Error", "Build, s", "Weights + activations, MiB"]
+    rows = []
+    for t in timings:
+        figures = [
+            f"{t.ms:.4g}",
+            *(f"{t.peers_ms[name]:.4g}" if name in t.peers_ms else "" for name in peers),
+            f"{t.ratio:.2f}" if t.ratio else "",
+            f"{t.error:.1e}",
+            f"{t.build_s:.1f}",
+            f"{t.weights_mib:.0f} + {t.activations_mib:.0f}",
+        ]
+        rows.append([t.model, str(t.batch), *(["failed"] + [""] * (len(figures) - 1) if t.failure else figures)])
+    return f"{markdown(titles, rows)}\n\n{mean_line([timing.ratio for timing in timings])}"
+
+
+def run(args: argparse.Namespace, bench: Bench) -> bool:
+    trtexec = bench.trtexec
+    if args.profiles:
+        args.profiles.mkdir(parents=True, exist_ok=True)
+    # Checks start as their models arrive. Timing waits until all else is over.
+    with ThreadPoolExecutor(args.jobs) as pool:
+        samples = bench.start_samples(chosen_models(args.models), pool)
+        passed = args.only in ("time", "builds") or check_all(args, trtexec, samples)
+    if args.only == "builds":
+        ready = [sample.result() for sample in samples.values()]
+        print(markdown(TITLES, [measure_builds(trtexec, sample, build_arguments(sample, "fp16")) for sample in ready]))
+    elif args.only != "check":
+        with tempfile.TemporaryDirectory() as scratch:
+            timer = Timer(trtexec, Path(scratch), args.seconds, not args.warm_cache, args.profiles)
+            groups = time_all(args, timer, samples)
+        peers = f"timed in this run on {args.threads} threads" if bench.on_cpu else f"from {args.peers.name}"
+        print(f"\nThe peers' times are in ms, {peers}.", *map(table, groups.values()), sep="\n\n")
+        timings = [timing for group in groups.values() for timing in group]
+        passed &= not any(timing.failure for timing in timings)
+        bench.save("timings", list(map(asdict, timings)))
+    return passed
