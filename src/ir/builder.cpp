@@ -82,6 +82,7 @@ void merge_notes(Notes& kept, const Notes& added) {
       kept.sources.push_back(source);
   }
   if (added.storage == DType::f32) kept.storage = DType::f32;
+  kept.exact |= added.exact;
 }
 
 std::vector<Value> results_of(const Node& node) {

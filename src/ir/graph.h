@@ -96,6 +96,8 @@ struct Notes {
   std::optional<DType> storage;
   /// The largest magnitude that the result takes, from calibration or from the user.
   std::optional<double> magnitude;
+  /// For a product: every bit of its f32 operands counts, so they may not be rounded to TF32.
+  bool exact = false;
 };
 
 struct Node {

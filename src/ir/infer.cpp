@@ -295,6 +295,11 @@ class Rules {
     return {};
   }
 
+  Types operator()(const RandomKey& /*op*/) {
+    operands(0);
+    return {{DType::u64, {}}};
+  }
+
   Types operator()(const If& op) {
     at_least(1);
     has(0, DType::boolean, 0);

@@ -334,6 +334,14 @@ struct Check {
   void fields(this auto& op, auto&& f) { f("low", op.low), f("high", op.high), f("message", op.message); }
 };
 
+/// () -> u64[]: another number each time that it runs, in a loop too, from which random values are made.
+/// A `seeded` one counts from zero in each context. Waits for the device.
+struct RandomKey {
+  static constexpr std::string_view kName = "random_key";
+  bool seeded = false;
+  void fields(this auto& op, auto&& f) { f("seeded", op.seeded); }
+};
+
 /// (condition: boolean[], arguments...) -> `results`. Both regions take the arguments.
 /// Where the branches' extents differ, `results` has one of the fresh symbols in `binds`.
 struct If {
@@ -382,7 +390,7 @@ struct Plugin {
   X(Input) X(Constant) X(DimValues) X(Iota) X(Map) X(Cast) X(Bitcast) X(Reshape) X(Transpose) X(Broadcast) X(Slice)  \
   X(Concat) X(Pad) X(Gather) X(Scatter) X(Compact) X(Reduce) X(Scan) X(Sort) X(Suppress) X(Pool) X(Conv) X(MatMul)   \
   X(Softmax) X(Normalize) X(NormalizedMatMul) X(Attention) X(Quantize) X(Dequantize) X(ReadDims) X(Check) X(If)      \
-  X(Loop) X(Plugin)
+  X(Loop) X(Plugin) X(RandomKey)
 // clang-format on
 
 }  // namespace ingot

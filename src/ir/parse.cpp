@@ -252,6 +252,8 @@ class Parser {
       in_.expect("=");
       if (name == "sources") {
         read(result.sources);
+      } else if (name == "exact") {
+        read(result.exact);
       } else if (name == "storage") {
         result.storage = dtype();
       } else {

@@ -132,6 +132,7 @@ class Printer {
     if (!notes.sources.empty()) items.push_back("sources = " + text_of(notes.sources));
     if (notes.storage) items.push_back(fmt::format("storage = {}", *notes.storage));
     if (notes.magnitude) items.push_back(fmt::format("magnitude = {}", *notes.magnitude));
+    if (notes.exact) items.emplace_back("exact = true");
     return braced("@{", items);
   }
 

@@ -30,7 +30,8 @@ std::vector<Value> translate_nodes(Builder& b, const Graph& graph, const Transla
     std::vector<Value> inputs(node->inputs.size());
     std::ranges::transform(node->inputs, inputs.begin(), lookup);
     // A magnitude describes the result alone, not the nodes on the way to it.
-    b.notes = {node->notes.sources.empty() ? outer.sources : node->notes.sources, node->notes.storage, {}};
+    b.notes = {
+        node->notes.sources.empty() ? outer.sources : node->notes.sources, node->notes.storage, {}, node->notes.exact};
     const auto& results = translated[node->id] = translate(*node, std::move(inputs));
     if (node->notes.magnitude && !results.empty()) note_magnitude(b, results.front(), *node->notes.magnitude);
   }

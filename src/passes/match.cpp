@@ -36,7 +36,7 @@ bool all_are(const Ints& numbers, int64_t value) { return std::ranges::count(num
 
 bool is_static(const Node& node) {
   if (node.op.is<Constant>()) return true;
-  if (node.op.is<Input, ReadDims, Check, If, Loop, Plugin>()) return false;
+  if (node.op.is<Input, ReadDims, Check, If, Loop, Plugin, RandomKey>()) return false;
   bool fixed = std::ranges::all_of(node.results[0].shape, &Dim::is_constant);
   if (fixed && !node.op.is<Map>()) node.op.for_each_dim([&](const Dim& dim) { fixed = fixed && dim.is_constant(); });
   return fixed;

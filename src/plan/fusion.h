@@ -10,7 +10,7 @@ namespace ingot {
 
 /// Not a source, a view, elementwise or indexing: see Problem.
 bool is_core(const Op& op);
-inline bool is_run_by_runtime(const Op& op) { return op.is<ReadDims, Check, If, Loop, Plugin>(); }
+inline bool is_run_by_runtime(const Op& op) { return op.is<ReadDims, Check, If, Loop, Plugin, RandomKey>(); }
 
 /// Decides which nodes share a kernel, by deciding which results are written to memory. A step is then a stored node
 /// and everything behind it, back to other stored nodes.

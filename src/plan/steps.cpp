@@ -95,6 +95,7 @@ std::vector<Value> StepFormer::copy_node(const Node& node) {
   // A cast that keeps its note is one to storage, and so is checked for overflow.
   const bool to_storage = node.op.is<Cast>() && node.results[0].dtype != DType::f32;
   b_.notes.storage = to_storage ? node.notes.storage : std::nullopt;
+  b_.notes.exact = node.notes.exact;
   std::vector<Value> results = b_.add_node(node.op, std::move(inputs));
   b_.notes = {};
   return results;

@@ -75,7 +75,8 @@ Frame::Frame(Machine& machine, const Program& program)
       input_buffers_(program.inputs.size()),
       outputs_(program.outputs.size()),
       regions_(program.steps.size()),
-      loop_state_(program.steps.size()) {
+      loop_state_(program.steps.size()),
+      keys_drawn_(program.steps.size()) {
   for (int i = 0; i < program.buffers.size(); ++i) {
     const Buffer& buffer = program.buffers[i];
     if (buffer.kind == Buffer::Kind::input) input_buffers_[buffer.index].push_back(i);
@@ -242,6 +243,12 @@ void Frame::run_alone(int index) {
   const Step& step = program_.steps[index];
   BoundStep& bound = bound_[index];
   if (const auto* op = runtime_op<ReadDims>(step)) return read_dims(machine_, *op, step, bound.call);
+  if (const auto* op = runtime_op<RandomKey>(step)) {
+    const uint64_t key = (op->seeded ? 0 : machine_.first_random_key) + keys_drawn_[index]++;
+    machine_.copy(bound.call.outputs[0], &key, sizeof key);
+    // Waiting also makes a client's CUDA graph capture fail, whose every launch would draw the same numbers.
+    return machine_.device().synchronize(machine_.stream);
+  }
   if (!bound.kernel) return;
   const TraceRange range(machine_.plans.label(bound.call.step));
   bound.call.stream = machine_.stream;

@@ -16,8 +16,9 @@ struct Machine {
   const LoadedPlans& plans;
   int profile;
   Executor& executor;
-  std::vector<int64_t> symbols;  ///< Never resized: bound steps refer to it.
-  Stream stream = nullptr;       ///< Of the run in progress.
+  std::vector<int64_t> symbols;   ///< Never resized: bound steps refer to it.
+  Stream stream = nullptr;        ///< Of the run in progress.
+  uint64_t first_random_key = 0;  ///< Where the keys start that are not seeded.
 
   Device& device() const { return *placement.device; }
   /// Whether a buffer may start there. Kernels on the host ask for no more than malloc gives.
@@ -111,6 +112,7 @@ class Frame {
   std::vector<std::unique_ptr<Kernel>> kernels_;
   std::vector<std::vector<std::unique_ptr<Frame>>> regions_;
   std::vector<std::vector<GrowingBuffer>> loop_state_;
+  std::vector<uint64_t> keys_drawn_;
   std::vector<BoundStep> bound_;
   std::vector<int> first_slot_;  ///< A step has its inputs, its outputs and its workspace. One more entry ends them.
 

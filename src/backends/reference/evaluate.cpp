@@ -81,6 +81,7 @@ class Evaluator {
     if (const auto* op = node.op.as<Check>()) return check(*op);
     if (const auto* op = node.op.as<If>()) return run_if(*op, in);
     if (const auto* op = node.op.as<Loop>()) return run_loop(*op, in);
+    if (node.op.is<RandomKey>()) unsupported("random numbers are drawn only inside an engine");
     if (const auto* op = node.op.as<Plugin>()) unsupported("plugin '{}' runs only inside an engine", op->name);
 
     const Ints shape = values(node.results[0].shape);

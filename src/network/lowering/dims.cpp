@@ -30,7 +30,7 @@ bool has_at_most(const Type& type, int64_t limit) {
 
 bool can_evaluate(const Node& node) {
   if (node.op.is<Constant>()) return true;
-  if (node.op.is<Input, If, Loop, Plugin>()) return false;
+  if (node.op.is<Input, If, Loop, Plugin, RandomKey>()) return false;
   bool is_fixed = true;
   node.op.for_each_dim([&](const Dim& dim) { is_fixed = is_fixed && dim.is_constant(); });
   return is_fixed && std::ranges::all_of(node.results, [](const Type& t) { return has_at_most(t, kMaxEvaluated); });
