@@ -24,13 +24,17 @@ fs::path cache_root() {
 }
 
 /// Entries hold machine code, so whoever can write them can run code as this user.
-bool make_private_folder(const fs::path& folder) {
-  std::error_code ignored;
-  fs::create_directories(folder.parent_path(), ignored);
-  mkdir(folder.c_str(), S_IRWXU);
+/// Asked at every use, since the folder may be deleted or replaced while a process runs.
+bool is_private(const fs::path& folder) {
   struct stat status{};
   return lstat(folder.c_str(), &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&
          (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+}
+
+bool make_private_folder(const fs::path& folder) {
+  fs::create_directories(folder.parent_path());
+  mkdir(folder.c_str(), S_IRWXU);
+  return is_private(folder);
 }
 
 /// Ends each entry. It covers the key, so that a file under another's name is a miss too.
@@ -65,12 +69,12 @@ void trim(const fs::path& folder, int64_t limit) {
 
 DiskCache::DiskCache(std::string_view name, int64_t limit) : limit_(limit) {
   const fs::path root = cache_root();
-  if (!root.empty() && make_private_folder(root / name)) folder_ = root / name;
+  if (!root.empty()) folder_ = root / name;
 }
 
 std::optional<Blob> DiskCache::find(std::string_view key) const try {
   const fs::path path = folder_ / key;
-  if (folder_.empty() || !fs::exists(path)) return std::nullopt;
+  if (!is_private(folder_) || !fs::exists(path)) return std::nullopt;
   const Blob file = read_file(path);
   uint64_t stored = 0;
   if (file.size() < sizeof stored) return std::nullopt;
@@ -87,7 +91,7 @@ std::optional<Blob> DiskCache::find(std::string_view key) const try {
 void DiskCache::insert(std::string_view key, std::span<const Blob> pieces) const try {
   size_t size = 0;
   for (const Blob& piece : pieces) size += piece.size();
-  if (folder_.empty() || size > limit_) return;
+  if (folder_.empty() || size > limit_ || !make_private_folder(folder_)) return;
   const uint64_t sum = checksum(key, pieces);
   std::vector<Blob> file(pieces.begin(), pieces.end());
   file.emplace_back(nullptr, std::as_bytes(std::span(&sum, 1)));

@@ -65,26 +65,41 @@ bool is_stream(const std::filesystem::path& path) {
   return is_other(status);
 }
 
-/// A new file beside `path`, which disappears unless it is committed.
+/// A new file beside `path`, which disappears unless it is committed. Where the file system allows, it has no name
+/// until then, so that it disappears with a killed process too.
 class Replacement {
  public:
   explicit Replacement(const std::filesystem::path& path)
       : path_(path),
         target_(through_links(path)),
-        temporary_(target_.parent_path() / fmt::format(".ingot-{:08x}-{}.tmp", std::random_device()(), getpid())),
-        file_(open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
+        folder_(open(target_.has_parent_path() ? target_.parent_path().c_str() : ".", O_PATH | O_CLOEXEC)) {
+    // Renaming needs no right to the old file, but one that is read-only is meant to stay.
+    const auto may_replace = [&] {
+      return faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) == 0 || errno == ENOENT;
+    };
+    if (folder_.fd < 0 || !may_replace()) fail("write", path_);
+    if (access(kDescriptors, X_OK) == 0) file_.fd = openat(folder_.fd, ".", O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+    is_named_ = file_.fd < 0;
+    if (is_named_) file_.fd = openat(folder_.fd, name_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (file_.fd < 0) fail("write", path_);
   }
   Replacement(const Replacement&) = delete;
-  ~Replacement() { unlink(temporary_.c_str()); }
+  ~Replacement() { unlinkat(folder_.fd, name_.c_str(), 0); }
 
   void commit(std::span<const Blob> pieces) const {
-    if (struct stat old{}; stat(target_.c_str(), &old) == 0) fchmod(file_.fd, old.st_mode & ACCESSPERMS);
+    struct stat old{};
+    const bool replaces = stat(target_.c_str(), &old) == 0;
+    if (replaces) fchmod(file_.fd, old.st_mode & ACCESSPERMS);
     write_all(file_, pieces, path_);
-    if (rename(temporary_.c_str(), target_.c_str()) != 0) fail("write", path_);
+    // A network's disk says that it is full only now. Waiting for it pays when there is an old file to lose.
+    if (replaces && fdatasync(file_.fd) != 0 && errno != EINVAL) fail("write", path_);
+    if (!is_named_) give_name();
+    if (renameat(folder_.fd, name_.c_str(), folder_.fd, target_.filename().c_str()) != 0) fail("write", path_);
   }
 
  private:
+  static constexpr const char* kDescriptors = "/proc/self/fd";
+
   static std::filesystem::path through_links(const std::filesystem::path& path) {
     require(path.has_filename(), "cannot write '{}': it names no file", path.string());
     std::error_code missing;
@@ -92,8 +107,15 @@ class Replacement {
     return missing ? path : target;
   }
 
-  std::filesystem::path path_, target_, temporary_;
-  Descriptor file_;
+  void give_name() const {
+    const std::string unnamed = fmt::format("{}/{}", kDescriptors, file_.fd);
+    if (linkat(AT_FDCWD, unnamed.c_str(), folder_.fd, name_.c_str(), AT_SYMLINK_FOLLOW) != 0) fail("write", path_);
+  }
+
+  std::filesystem::path path_, target_;
+  std::string name_ = fmt::format(".ingot-{:08x}-{}.tmp", std::random_device()(), getpid());
+  Descriptor folder_, file_{-1};
+  bool is_named_ = false;
 };
 
 }  // namespace
