@@ -34,6 +34,12 @@ INGOT_API void setMaxError(nvinfer1::IBuilderConfig& config, double error) noexc
 INGOT_API nvinfer1::IHostMemory* retuneEngine(nvinfer1::IBuilder& builder, void const* data, size_t size,
                                               nvinfer1::IBuilderConfig& config) noexcept;
 
+/// These three write an engine straight to its file, as writeFile would, which spares a copy in host memory.
+INGOT_API bool buildEngineFile(nvinfer1::IBuilder& builder, nvinfer1::INetworkDefinition& network,
+                               nvinfer1::IBuilderConfig& config, char const* path) noexcept;
+INGOT_API bool retuneEngineFile(nvinfer1::IBuilder& builder, char const* from, nvinfer1::IBuilderConfig& config,
+                                char const* to) noexcept;
+INGOT_API bool saveEngine(nvinfer1::ICudaEngine const& engine, char const* path) noexcept;
 /// Loads an engine straight from its file, which spares a copy in host memory.
 INGOT_API nvinfer1::ICudaEngine* loadEngine(nvinfer1::IRuntime& runtime, char const* path) noexcept;
 /// Text on a serialized engine's format, plans, tensors, profiles and plugins. Checks every part, and needs no device.

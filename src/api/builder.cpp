@@ -4,9 +4,11 @@
 #include "api/config.h"
 #include "api/engine.h"
 #include "api/network_definition.h"
+#include "api/serialized.h"
 #include "build/build.h"
 #include "ingot/engine.h"
-#include "runtime/device_choice.h"
+#include "runtime/placed_device.h"
+#include "support/system.h"
 
 namespace ingot::api {
 namespace {
@@ -98,12 +100,14 @@ class EngineBuilder final : public Reporting<nv::IBuilder> {
  public:
   explicit EngineBuilder(nv::ILogger& logger) : Reporting(Reporter(logger)), offered_(logger) {}
 
-  nv::IHostMemory* retune(const void* data, size_t size, const Choices& choices) const noexcept {
-    return attempt("retuneEngine", [&] {
-      Monitor monitor(choices.monitor, reporter());
-      const EngineFile file = retune_engine(EngineFile::read(borrow(data, size)), options_of(choices, monitor));
-      return host_memory(Blob::join(file.serialize()));
-    });
+  EngineFile build(const nv::INetworkDefinition& definition, const Choices& choices) const {
+    Monitor monitor(choices.monitor, reporter());
+    const BuildOptions options = options_of(choices, monitor);
+    return build_engine(model_of(definition, choices, &options), options);
+  }
+  EngineFile retune(const Blob& engine, const Choices& choices) const {
+    Monitor monitor(choices.monitor, reporter());
+    return retune_engine(EngineFile::read(engine), options_of(choices, monitor));
   }
 
   nv::ILogger* getLogger() const noexcept override { return &reporter().logger(); }
@@ -122,7 +126,7 @@ class EngineBuilder final : public Reporting<nv::IBuilder> {
 
   nv::IHostMemory* buildSerializedNetwork(nv::INetworkDefinition& network,
                                           nv::IBuilderConfig& config) noexcept override {
-    return attempt(__func__, [&] { return host_memory(Blob::join(build(network, choices_of(config)).serialize())); });
+    return attempt(__func__, [&] { return serialized(build(network, choices_of(config))); });
   }
   nv::ICudaEngine* buildEngineWithConfig(nv::INetworkDefinition& network,
                                          nv::IBuilderConfig& config) noexcept override {
@@ -150,7 +154,7 @@ class EngineBuilder final : public Reporting<nv::IBuilder> {
   BuildOptions options_of(const Choices& choices, Monitor& monitor) const {
     require(choices.level >= 0, "the optimization level is {}, but levels start at 0", choices.level);
     const bool caches = choices.timing_cache && !choices.has(kDISABLE_TIMING_CACHE);
-    return {.device = default_device(),
+    return {.device = placed_device(default_placement(allocator_, reporter())),
             .targets = choices.targets,
             .level = std::min(choices.level, 5),
             .cache = caches ? choices.timing_cache->cache.get() : nullptr,
@@ -183,12 +187,6 @@ class EngineBuilder final : public Reporting<nv::IBuilder> {
     return model;
   }
 
-  EngineFile build(const nv::INetworkDefinition& definition, const Choices& choices) const {
-    Monitor monitor(choices.monitor, reporter());
-    const BuildOptions options = options_of(choices, monitor);
-    return build_engine(model_of(definition, choices, &options), options);
-  }
-
   OfferedLogger offered_;
   nv::IGpuAllocator* allocator_ = nullptr;
   std::shared_ptr<int32_t> max_batch_ = std::make_shared<int32_t>(0);
@@ -206,5 +204,25 @@ nvinfer1::IBuilder* ingotCreateBuilder(nvinfer1::ILogger* logger) noexcept {
 
 nvinfer1::IHostMemory* ingot::retuneEngine(nvinfer1::IBuilder& builder, const void* data, size_t size,
                                            nvinfer1::IBuilderConfig& config) noexcept {
-  return static_cast<api::EngineBuilder&>(builder).retune(data, size, api::choices_of(config));
+  const auto& self = static_cast<api::EngineBuilder&>(builder);
+  return self.reporter().attempt(
+      __func__, [&] { return api::serialized(self.retune(api::borrow(data, size), api::choices_of(config))); });
+}
+
+bool ingot::buildEngineFile(nvinfer1::IBuilder& builder, nvinfer1::INetworkDefinition& network,
+                            nvinfer1::IBuilderConfig& config, const char* path) noexcept {
+  const auto& self = static_cast<api::EngineBuilder&>(builder);
+  return self.reporter().attempt(__func__, [&] {
+    check_writable(api::text_of(path));
+    api::save(self.build(network, api::choices_of(config)), path);
+  });
+}
+
+bool ingot::retuneEngineFile(nvinfer1::IBuilder& builder, const char* from, nvinfer1::IBuilderConfig& config,
+                             const char* to) noexcept {
+  const auto& self = static_cast<api::EngineBuilder&>(builder);
+  return self.reporter().attempt(__func__, [&] {
+    check_writable(api::text_of(to));
+    api::save(self.retune(map_file(api::text_of(from)), api::choices_of(config)), to);
+  });
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "api/serialized.h"
 #include "build/build.h"
 #include "ingot/engine.h"
 #include "network/conversions.h"
@@ -47,7 +48,7 @@ class CudaEngine final : public Reporting<nv::ICudaEngine> {
 
   const char* getName() const noexcept override { return manifest().settings.name.c_str(); }
   nv::IHostMemory* serialize() const noexcept override {
-    return attempt(__func__, [&] { return host_memory(Blob::join(engine().file().serialize())); });
+    return attempt(__func__, [&] { return serialized(engine().file()); });
   }
   nv::IExecutionContext* createExecutionContext(nv::ExecutionContextAllocationStrategy how) noexcept override {
     return attempt(__func__, [&] { return make_context(shared_, how, reporter()); });
@@ -184,9 +185,12 @@ std::unique_ptr<nv::ICudaEngine> make_engine(std::shared_ptr<SharedEngine> share
   return std::make_unique<CudaEngine>(std::move(shared), parent);
 }
 
+Placement default_placement(nv::IGpuAllocator* allocator, const Reporter& parent) {
+  return {default_device(), allocator ? std::make_shared<ClientAllocator>(*allocator, parent) : nullptr};
+}
+
 nv::ICudaEngine* load(EngineFile file, nv::IGpuAllocator* allocator, const Reporter& parent) {
-  const Placement placement{default_device(),
-                            allocator ? std::make_shared<ClientAllocator>(*allocator, parent) : nullptr};
+  const Placement placement = default_placement(allocator, parent);
   const bool has_model = file.has_model();
   const auto shared = std::make_shared<SharedEngine>(load_engine(std::move(file), placement, parent.log()), has_model);
   std::unique_ptr<nv::ICudaEngine> handle = make_engine(shared, parent);
@@ -199,6 +203,11 @@ const std::shared_ptr<SharedEngine>& shared_of(const nv::ICudaEngine& engine) {
 }
 
 }  // namespace ingot::api
+
+bool ingot::saveEngine(const nvinfer1::ICudaEngine& engine, const char* path) noexcept {
+  const auto& handle = static_cast<const api::CudaEngine&>(engine);
+  return handle.reporter().attempt(__func__, [&] { api::save(handle.shared()->engine->file(), path); });
+}
 
 int64_t ingot::getWeightBytes(const nvinfer1::ICudaEngine& engine) noexcept {
   return api::shared_of(engine)->engine->weight_bytes();

@@ -39,6 +39,8 @@ bool is_layer(const Step& step);
 
 /// Another handle on the same engine.
 std::unique_ptr<nv::ICudaEngine> make_engine(std::shared_ptr<SharedEngine> shared, const Reporter& parent);
+/// The default device, with the client's allocator if that is not null.
+Placement default_placement(nv::IGpuAllocator* allocator, const Reporter& parent);
 /// Loads `file` on the default device. `allocator` may be null.
 nv::ICudaEngine* load(EngineFile file, nv::IGpuAllocator* allocator, const Reporter& parent);
 const std::shared_ptr<SharedEngine>& shared_of(const nv::ICudaEngine& engine);

@@ -1,23 +1,11 @@
 #include "api/engine.h"
+#include "api/serialized.h"
 #include "backends/devices.h"
 #include "ingot/engine.h"
 #include "support/system.h"
 
 namespace ingot::api {
 namespace {
-
-/// `read(destination, size)` gives up to `size` bytes and returns their number.
-Blob read_to_end(const std::function<int64_t(void*, int64_t)>& read) {
-  constexpr int64_t kPieceBytes = 1 << 22;
-  std::vector<Blob> pieces;
-  while (true) {
-    Blob piece = Blob::allocate(kPieceBytes);
-    const int64_t count = read(piece.mutable_data(), kPieceBytes);
-    require(count >= 0 && count <= kPieceBytes, "the stream reader failed");
-    if (count == 0) return Blob::join(pieces);
-    pieces.push_back(count == kPieceBytes ? piece : Blob::copy_of(piece.bytes().first(count)));
-  }
-}
 
 class Runtime final : public Reporting<nv::IRuntime> {
  public:

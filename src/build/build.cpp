@@ -4,6 +4,7 @@
 
 #include "build/plan_model.h"
 #include "ir/rewrite.h"
+#include "runtime/placed_device.h"
 #include "support/disk_cache.h"
 #include "support/error.h"
 #include "support/hash.h"
@@ -59,7 +60,8 @@ std::shared_ptr<Engine> plan_again(const EngineFile& file, const Placement& plac
   const Model model = file.model();
   log.warning("{}; planning it again for {}, without tuning. To tune it: trtexec --loadEngine=OLD --saveEngine=NEW",
               reason, placement.device->name());
-  const std::vector<Plan> plans = plan_model(model, target, {.device = placement.device, .level = 0, .log = log});
+  const std::vector<Plan> plans =
+      plan_model(model, target, {.device = placed_device(placement), .level = 0, .log = log});
   auto engine = std::make_shared<Engine>(file, plans, placement, log);
   EngineFile kept(file.manifest(), nullptr);
   kept.set_plans(plans);
@@ -142,7 +144,7 @@ void refit_engine(Engine& engine, const std::map<std::string, Tensor>& weights) 
   std::vector<std::shared_ptr<const Plan>> precedents;
   precedents.reserve(model.profiles.size());
   for (int profile = 0; profile < model.profiles.size(); ++profile) precedents.push_back(engine.plan(profile));
-  const std::shared_ptr<Device>& device = engine.placement().device;
+  const std::shared_ptr<Device> device = placed_device(engine.placement());
   std::vector<Plan> plans =
       plan_model(model, device->backend().target(), {.device = device, .level = 0, .log = engine.log()}, precedents);
   // Plans for other targets hold the old weights, so they are dropped.

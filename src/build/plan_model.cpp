@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "backends/cuda/library.h"
 #include "backends/devices.h"
 #include "backends/reference/host_device.h"
 #include "build/specialize.h"
@@ -35,12 +36,21 @@ PassOptions pass_options(const Settings& settings, const std::string& target, co
   return options;
 }
 
-void require_room_for_weights(const Graph& graph, Device& device) {
-  size_t needed = 0;
+size_t weight_bytes(const Graph& graph) {
+  size_t bytes = 0;
   for (const Node* node : graph.nodes()) {
-    if (const auto* constant = node->op.as<Constant>()) needed += constant->value.bytes.size();
+    if (const auto* constant = node->op.as<Constant>()) bytes += constant->value.bytes.size();
+    for (const Region& region : node->op.regions()) bytes += weight_bytes(*region);
   }
-  if (const size_t free = device.free_bytes(); needed > free) {
+  return bytes;
+}
+
+void require_room_for_weights(const Graph& graph, Device& device) {
+  const size_t needed = weight_bytes(graph), free = device.free_bytes();
+  try {
+    // A client's allocator may have memory that the device counts as taken.
+    if (needed > free) device.free(device.allocate(needed));
+  } catch (const Error&) {
     throw Error(ErrorCode::kOutOfMemory, "the weights need {} bytes, but {} has {} free", needed, device.name(), free)
         .hint("use --fp16, free some of its memory, or build for it from elsewhere with --targetArch");
   }
@@ -94,6 +104,9 @@ std::vector<Plan> plan_model(const Model& model, const std::string& target, cons
     if (!precedents.empty()) plan_options.precedent = precedents[plans.size()].get();
     plans.push_back(make_plan(optimized, *backend, plan_options));
     for (Blob& constant : plans.back().constants) pool.intern(constant);
+  }
+  if (is_gpu(target) && device && options.level > 0) {
+    for (const std::string& reason : cuda::outdated_libraries()) options.log.warning("{}; it was passed over", reason);
   }
   return plans;
 }

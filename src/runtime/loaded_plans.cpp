@@ -4,6 +4,7 @@
 
 #include "plugins/kernel.h"
 #include "runtime/context.h"
+#include "runtime/placed_device.h"
 #include "support/error.h"
 #include "support/rounding.h"
 
@@ -18,7 +19,7 @@ size_t aligned(size_t bytes) { return round_up(static_cast<int64_t>(bytes), Devi
 }  // namespace
 
 LoadedPlans::LoadedPlans(std::vector<Plan> plans, const Placement& placement)
-    : device_(placement.device), plans_(std::move(plans)) {
+    : device_(placed_device(placement)), plans_(std::move(plans)) {
   for (Plan& plan : plans_) {
     require(plan.target == device_->backend().target(), "a plan for {} cannot run on {}", plan.target, device_->name());
     for (auto& [digest, code] : plan.code) code = Blob::copy_of(code.bytes());

@@ -160,23 +160,30 @@ void save_timing_cache(nvinfer1::ITimingCache& cache, const IBuilderConfig& conf
   }
 }
 
-Bytes build_from_onnx(IBuilder& builder, IBuilderConfig& config, const Options& options, Device& device) {
+Bytes build_from_onnx(IBuilder& builder, IBuilderConfig& config, const Options& options, Device& device,
+                      const std::string& path) {
   const Stopwatch parsing;
   const auto network = load_network(builder, options.onnx, options.network);
   info("Finished parsing network model. Parse time: {:g}", parsing.seconds());
   const auto profiles = add_profiles(builder, config, network_inputs(*network), options);
   const auto calibrator = add_calibrator(builder, config, device, profiles, options.build.calibration);
-  return own(builder.buildSerializedNetwork(*network, config), "build the engine");
+  if (path.empty()) return own(builder.buildSerializedNetwork(*network, config), "build the engine");
+  check(ingot::buildEngineFile(builder, *network, config, path.c_str()), "build the engine");
+  return nullptr;
 }
 
-Bytes retune(IBuilder& builder, IBuilderConfig& config, const std::string& path) {
-  const Bytes file = read_file(path);
+Bytes retune(IBuilder& builder, IBuilderConfig& config, const std::string& from, const std::string& path) {
+  if (!path.empty()) {
+    check(ingot::retuneEngineFile(builder, from.c_str(), config, path.c_str()), "tune the engine");
+    return nullptr;
+  }
+  const Bytes file = read_file(from);
   return own(ingot::retuneEngine(builder, file->data(), file->size(), config), "tune the engine");
 }
 
 }  // namespace
 
-Bytes build_engine(const Options& options, Device& device) {
+Bytes build_engine(const Options& options, Device& device, const std::string& path) {
   const Stopwatch building;
   const auto progress = make_progress_bar();
   const auto builder = own(nvinfer1::createInferBuilder(library_logger()), "create the builder");
@@ -188,9 +195,9 @@ Bytes build_engine(const Options& options, Device& device) {
   const auto cache = cache_path.empty() ? nullptr : read_timing_cache(*config, cache_path);
   if (cache) check(config->setTimingCache(*cache, true), "use the timing cache");
 
-  Bytes engine = options.onnx.empty() ? retune(*builder, *config, options.load_engine)
-                                      : build_from_onnx(*builder, *config, options, device);
-  info("Created engine with size: {:g} MiB", mebibytes(engine->size()));
+  Bytes engine = options.onnx.empty() ? retune(*builder, *config, options.load_engine, path)
+                                      : build_from_onnx(*builder, *config, options, device, path);
+  info("Created engine with size: {:g} MiB", mebibytes(engine ? engine->size() : std::filesystem::file_size(path)));
   info("Engine built in {:g} sec.", building.seconds());
   if (cache) save_timing_cache(*cache, *config, cache_path);
   return engine;

@@ -50,19 +50,35 @@ void describe_engine(const Bytes& engine) {
   info("=== Engine Information ===\n{}", view(text));
 }
 
-/// From `built` if there is such an engine, else from the file.
-std::unique_ptr<ICudaEngine> load_engine(IRuntime& runtime, const Bytes& built, const std::string& path) {
-  return own(
-      built ? runtime.deserializeCudaEngine(built->data(), built->size()) : ingot::loadEngine(runtime, path.c_str()),
-      "load the engine");
+/// A serialized engine: in memory, or else in a file.
+struct StoredEngine {
+  Bytes bytes;
+  std::string path;
+
+  void describe() const { bytes ? describe_engine(bytes) : describe_engine(read_file(path)); }
+  std::unique_ptr<ICudaEngine> load(IRuntime& runtime) const {
+    return own(
+        bytes ? runtime.deserializeCudaEngine(bytes->data(), bytes->size()) : ingot::loadEngine(runtime, path.c_str()),
+        "load the engine");
+  }
+};
+
+/// Builds the engine if there is one to build, and saves it unless `path` is empty.
+StoredEngine obtain_engine(const Options& options, Device& device, const std::string& path) {
+  if (options.onnx.empty() && options.save_engine.empty()) return {.path = options.load_engine};
+  const bool is_write_only = std::filesystem::is_other(path);  // Such as a pipe or /dev/null.
+  StoredEngine engine{build_engine(options, device, is_write_only ? "" : path), path};
+  if (is_write_only) write_file(path, view(engine.bytes));
+  if (!path.empty()) info("Saved the engine to {}", path);
+  return engine;
 }
 
-void time_loading(IRuntime& runtime, const Bytes& built, const std::string& path) {
+void time_loading(IRuntime& runtime, const StoredEngine& stored) {
   constexpr int kLoads = 20;
   std::vector<double> times;
   for (int i = 0; i <= kLoads; ++i) {
     const Stopwatch loading;
-    const auto engine = load_engine(runtime, built, path);
+    const auto engine = stored.load(runtime);
     times.push_back(loading.ms());
   }
   info("First deserialization time = {:g} milliseconds", times.front());
@@ -80,17 +96,17 @@ bool must_load(const Options& options) {
 }
 
 /// An engine is described on any machine, but its layers are known only where it loads.
-void try_to_dump_layers(IRuntime& runtime, const Bytes& built, const Options& options) {
+void try_to_dump_layers(IRuntime& runtime, const StoredEngine& stored, const Options& options) {
   try {
     const ErrorsExpected elsewhere;
-    dump_layers(*load_engine(runtime, built, options.load_engine), nullptr, options.report);
+    dump_layers(*stored.load(runtime), nullptr, options.report);
   } catch (const Failure&) {
     info("The layers are not listed, since this engine does not load here; --verbose says why");
   }
 }
 
-void save_engine(const Bytes& engine, const std::string& path) {
-  write_file(path, view(engine));
+void save_engine(const ICudaEngine& engine, const std::string& path) {
+  check(ingot::saveEngine(engine, path.c_str()), "write " + path);
   info("Saved the engine to {}", path);
 }
 
@@ -103,27 +119,26 @@ void run(const Options& options) {
   log_versions();
   load_plugins(options.system);
 
-  Bytes built = !options.onnx.empty() || !options.save_engine.empty() ? build_engine(options, *device) : nullptr;
   const bool saves_after_refit = !options.save_engine.empty() && !options.refit_onnx.empty();
-  if (!options.save_engine.empty() && !saves_after_refit) save_engine(built, options.save_engine);
-  if (options.report.dump_layers) built ? describe_engine(built) : describe_engine(read_file(options.load_engine));
+  StoredEngine stored = obtain_engine(options, *device, saves_after_refit ? "" : options.save_engine);
+  if (options.report.dump_layers) stored.describe();
 
   const auto runtime = own(nvinfer1::createInferRuntime(library_logger()), "create the runtime");
-  if (options.run.time_deserialize) return time_loading(*runtime, built, options.load_engine);
+  if (options.run.time_deserialize) return time_loading(*runtime, stored);
   if (!must_load(options)) {
-    if (options.report.dump_layers) try_to_dump_layers(*runtime, built, options);
+    if (options.report.dump_layers) try_to_dump_layers(*runtime, stored, options);
     return;
   }
 
   const Stopwatch loading;
-  const auto engine = load_engine(*runtime, built, options.load_engine);
+  const auto engine = stored.load(*runtime);
   info("Engine deserialized in {:g} sec.", loading.seconds());
   info("Device memory: weights {:g} MiB, activations {:g} MiB", mebibytes(ingot::getWeightBytes(*engine)),
        mebibytes(engine->getDeviceMemorySizeV2()));
-  built.reset();
+  stored.bytes.reset();
 
   refit(*engine, options);
-  if (saves_after_refit) save_engine(own(engine->serialize(), "serialize the engine"), options.save_engine);
+  if (saves_after_refit) save_engine(*engine, options.save_engine);
   if (options.report.dump_optimization_profiles) dump_optimization_profiles(*engine);
   run_inference(*engine, *device, options, baseline);
 }

@@ -1,13 +1,16 @@
 #include <algorithm>
 #include <array>
+#include <filesystem>
 #include <map>
 #include <mutex>
+#include <optional>
 
 #include "backends/cuda/compiler.h"
 #include "backends/cuda/executor.h"
 #include "backends/cuda/loaded_kernel.h"
 #include "backends/cuda/measure.h"
 #include "backends/devices.h"
+#include "plan/measurer.h"
 #include "plan/timer.h"
 #include "support/error.h"
 
@@ -16,6 +19,10 @@ namespace cuda {
 namespace {
 
 constexpr int kOldestDriver = 13000;
+
+Error with_cure(const Error& error, std::string_view cure) {
+  return error.hint(fmt::format("{}, or choose the CPU with INGOT_DEVICE=cpu or --device=cpu", cure));
+}
 
 CUdeviceptr device_pointer(const void* address) { return reinterpret_cast<CUdeviceptr>(address); }
 
@@ -49,14 +56,20 @@ class CudaEvent final : public Event {
   Owned<CUevent> event_ = create_event();
 };
 
-class CudaDevice final : public Device, public Timeline {
+class CudaDevice final : public Device, public Timeline, public Measurer {
  public:
   explicit CudaDevice(int ordinal) {
     INGOT_CUDA(cuDeviceGet, &device_, ordinal);
-    backend_ = cuda_backend(fmt::format("sm_{}{}", attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
-                                        attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)));
-    target_ = Target::named(backend_->target());
-    INGOT_CUDA(cuDevicePrimaryCtxRetain, &context_, device_);  // For the life of the process, as CUDA's runtime does.
+    const std::string architecture = fmt::format("sm_{}{}", attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
+                                                 attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
+    try {
+      backend_ = cuda_backend(architecture);
+      target_ = Target::named(architecture);
+      INGOT_CUDA(cuDevicePrimaryCtxRetain, &context_, device_);  // For the life of the process, as CUDA's runtime does.
+    } catch (const Error& error) {
+      throw with_cure(error.within(fmt::format("GPU {}, {}, cannot be used", ordinal, name())),
+                      backend_ ? "see with nvidia-smi what else is using it" : "use another GPU");
+    }
   }
 
   const Backend& backend() const override { return *backend_; }
@@ -109,9 +122,13 @@ class CudaDevice final : public Device, public Timeline {
 
   std::vector<double> measure(const Problem& problem, std::span<const Candidate> candidates,
                               const CodeStore& code) override {
+    return measure_with(*this, problem, candidates, code);
+  }
+  std::vector<double> measure_with(Device& source, const Problem& problem, std::span<const Candidate> candidates,
+                                   const CodeStore& code) override {
     const std::scoped_lock lock(measuring_);  // Builds that run side by side would spoil each other's times.
     const ContextScope scope(context_);
-    return time_candidates(*this, target_, problem, candidates, code);
+    return time_candidates(source, target_, problem, candidates, code);
   }
 
   std::shared_ptr<void> make_stream() override {
@@ -174,18 +191,24 @@ class CudaDevice final : public Device, public Timeline {
   std::map<std::string, std::weak_ptr<CUfunc_st>> functions_;
 };
 
-/// The installed driver's CUDA version, or zero. It asks nothing that an old driver lacks.
-int installed_driver_version() {
-  try {
-    struct {
-      SharedLibrary library = open_library("libcuda.so.1");
-      INGOT_IMPORT(cuDriverGetVersion);
-    } const api;
+/// The functions that drivers of any age have.
+struct AnyDriver {
+  SharedLibrary library = open_library("libcuda.so.1");
+  INGOT_IMPORT(cuDriverGetVersion);
+  INGOT_IMPORT(cuInit);
+
+  /// Zero for the toolkit's stub.
+  int version() const {
     int version = 0;
-    return api.cuDriverGetVersion(&version) == CUDA_SUCCESS ? version : 0;
-  } catch (const Error&) {
-    return 0;
+    return cuDriverGetVersion(&version) == CUDA_SUCCESS ? version : 0;
   }
+};
+
+/// Nothing on a machine without a GPU.
+std::optional<AnyDriver> installed_driver() try { return AnyDriver(); } catch (const Error& error) {
+  if (!std::filesystem::exists("/dev/nvidiactl")) return std::nullopt;
+  throw with_cure(error.within("this machine has an NVIDIA GPU, but its driver's library does not load"),
+                  "install the driver's libraries (for a container, start it with --gpus)");
 }
 
 std::string version_text(int version) { return fmt::format("{}.{}", version / 1000, version % 1000 / 10); }
@@ -193,28 +216,28 @@ std::string version_text(int version) { return fmt::format("{}.{}", version / 10
 }  // namespace
 
 std::string describe_driver() {
-  const int version = installed_driver_version();
-  if (version == 0) unsupported("libcuda.so.1 is not installed");
-  return fmt::format("CUDA {} ({})", version_text(version), open_library("libcuda.so.1").path().string());
+  const std::optional<AnyDriver> installed = installed_driver();
+  if (!installed || installed->version() == 0) unsupported("libcuda.so.1 is not installed");
+  return fmt::format("CUDA {} ({})", version_text(installed->version()), installed->library.path().string());
 }
 
 }  // namespace cuda
 
 int cuda_device_count() {
-  const int version = cuda::installed_driver_version();
-  if (version == 0) return 0;
-  constexpr std::string_view kCure = "or choose the CPU with INGOT_DEVICE=cpu or --device=cpu";
-  if (version < cuda::kOldestDriver) {
-    throw Error(ErrorCode::kUnsupported, "the NVIDIA driver supports CUDA {}, but Ingot needs {}",
-                cuda::version_text(version), cuda::version_text(cuda::kOldestDriver))
-        .hint(fmt::format("install driver 580 or newer, {}", kCure));
+  using namespace cuda;
+  const std::optional<AnyDriver> installed = installed_driver();
+  if (!installed) return 0;
+  const CUresult started = installed->cuInit(0);
+  if (started == CUDA_ERROR_NO_DEVICE || started == CUDA_ERROR_STUB_LIBRARY) return 0;
+  if (installed->version() < kOldestDriver) {
+    throw with_cure(Error(ErrorCode::kUnsupported, "the NVIDIA driver supports CUDA {}, but Ingot needs {}",
+                          version_text(installed->version()), version_text(kOldestDriver)),
+                    "install driver 580 or newer");
   }
-  const CUresult result = cuda::driver().cuInit(0);
-  if (result == CUDA_ERROR_NO_DEVICE || result == CUDA_ERROR_STUB_LIBRARY) return 0;
   try {
-    cuda::check(result, "cuInit");
+    check(started, "cuInit");
   } catch (const Error& error) {
-    throw error.hint(fmt::format("check the driver with nvidia-smi, {}", kCure));
+    throw with_cure(error, "check the driver with nvidia-smi");
   }
   int count = 0;
   INGOT_CUDA(cuDeviceGetCount, &count);

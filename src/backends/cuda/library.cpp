@@ -1,10 +1,45 @@
 #include "backends/cuda/library.h"
 
+#include <dlfcn.h>
+
 #include <filesystem>
+#include <mutex>
+#include <set>
 
 #include "support/error.h"
 
 namespace ingot::cuda {
+namespace {
+
+std::mutex outdated_mutex;
+std::set<std::string> outdated;
+
+[[noreturn]] void refuse_as_outdated(const std::string& reason) {
+  const std::scoped_lock lock(outdated_mutex);
+  outdated.insert(reason);
+  unsupported("{}", reason);
+}
+
+std::filesystem::path in_toolkit(std::string_view soname) {
+  return std::filesystem::path(environment_variable("CUDA_HOME").value_or("/usr/local/cuda")) / "lib64" / soname;
+}
+
+/// Without loading it, which would take long and run its code. The loader complains only if it finds no such file.
+bool is_installed(const std::string& soname) {
+  return dlopen(soname.c_str(), RTLD_LAZY | RTLD_NOLOAD) || !dlerror() || std::filesystem::exists(in_toolkit(soname));
+}
+
+void refuse_older_versions(std::string_view soname) {
+  constexpr int kVersionsBack = 3;
+  const size_t number = soname.rfind('.') + 1;
+  const int needed = std::stoi(std::string(soname.substr(number)));
+  for (int version = needed - 1; version >= std::max(1, needed - kVersionsBack); --version) {
+    const std::string older = fmt::format("{}{}", soname.substr(0, number), version);
+    if (is_installed(older)) refuse_as_outdated(fmt::format("{} is too old: Ingot needs {}", older, soname));
+  }
+}
+
+}  // namespace
 
 SharedLibrary open_library(std::string_view soname) {
   const std::filesystem::path bundled = library_folder() / soname;
@@ -12,16 +47,21 @@ SharedLibrary open_library(std::string_view soname) {
   try {
     return SharedLibrary(soname);
   } catch (const Error&) {
-    const std::filesystem::path toolkit = environment_variable("CUDA_HOME").value_or("/usr/local/cuda");
-    if (!std::filesystem::exists(toolkit / "lib64" / soname)) throw;
-    return SharedLibrary(toolkit / "lib64" / soname);
+    if (std::filesystem::exists(in_toolkit(soname))) return SharedLibrary(in_toolkit(soname));
+    refuse_older_versions(soname);
+    throw;
   }
 }
 
 void* find_function(const SharedLibrary& library, const char* name) {
   void* function = library.find(name);
-  if (!function) unsupported("{} is too old: it has no function {}", library.path().string(), name);
+  if (!function) refuse_as_outdated(fmt::format("{} is too old: it has no function {}", library.path().string(), name));
   return function;
+}
+
+std::vector<std::string> outdated_libraries() {
+  const std::scoped_lock lock(outdated_mutex);
+  return {outdated.begin(), outdated.end()};
 }
 
 }  // namespace ingot::cuda

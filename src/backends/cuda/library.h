@@ -2,17 +2,21 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "support/system.h"
 
 namespace ingot::cuda {
 
 /// Opens one of NVIDIA's libraries by its soname: from Ingot's own folder, the loader's path, or the CUDA toolkit's.
-/// Throws kUnsupported with the loader's message.
+/// Throws kUnsupported with the loader's message, or with the older version that is there instead.
 SharedLibrary open_library(std::string_view soname);
 
 /// Throws kUnsupported if the library lacks the function.
 void* find_function(const SharedLibrary& library, const char* name);
+
+/// Why each library that the functions above have found too old is so.
+std::vector<std::string> outdated_libraries();
 
 }  // namespace ingot::cuda
 

@@ -1,0 +1,51 @@
+#include "api/serialized.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "api/reporter.h"
+#include "support/system.h"
+
+namespace ingot::api {
+namespace {
+
+/// A fresh block takes memory only as it is filled, so this needs room for the whole and one piece.
+Blob join_and_free(std::vector<Blob> pieces) {
+  size_t size = 0;
+  for (const Blob& piece : pieces) size += piece.size();
+  Blob whole = Blob::allocate(size);
+  std::byte* next = whole.mutable_data();
+  for (Blob& piece : pieces) next = std::ranges::copy(std::exchange(piece, {}).bytes(), next).out;
+  return whole;
+}
+
+/// Takes the file, so that the pieces are all that is left of it.
+std::vector<Blob> pieces_of(EngineFile&& file) { return EngineFile(std::move(file)).serialize(); }
+
+}  // namespace
+
+nv::IHostMemory* serialized(EngineFile file) { return host_memory(join_and_free(pieces_of(std::move(file)))); }
+
+void save(const EngineFile& file, const char* path) { write_file(text_of(path), file.serialize()); }
+
+Blob read_to_end(const std::function<int64_t(void*, int64_t)>& read) {
+  constexpr int64_t kPieceBytes = 64 << 20;  // malloc gives a block of this size back to the system when it is freed.
+  constexpr int64_t kBytesPerCall = 4 << 20;
+  std::vector<Blob> pieces;
+  Blob piece = Blob::allocate(kPieceBytes);
+  int64_t filled = 0;
+  while (true) {
+    const int64_t wanted = std::min(kBytesPerCall, kPieceBytes - filled);
+    const int64_t count = read(piece.mutable_data() + filled, wanted);
+    require(count >= 0 && count <= wanted, "the stream reader failed");
+    if (count == 0) break;
+    filled += count;
+    if (filled < kPieceBytes) continue;
+    pieces.push_back(std::exchange(piece, Blob::allocate(kPieceBytes)));
+    filled = 0;
+  }
+  pieces.push_back(piece.slice(0, filled));
+  return join_and_free(std::move(pieces));
+}
+
+}  // namespace ingot::api
