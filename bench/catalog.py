@@ -20,6 +20,10 @@ class Model:
     def takes_tokens(self) -> bool:
         return len(self.item_shape) == 1
 
+    def batch(self, size: str) -> int:
+        """Reads a batch size of the command line: a number, or 'large'."""
+        return self.large_batch if size == "large" else int(size)
+
     def inputs(self, batch: int, seed: int = 0) -> dict[str, Array]:
         random, shape = np.random.default_rng(seed), (batch, *self.item_shape)
         if self.takes_tokens:

@@ -25,6 +25,12 @@ def absolute(text: str) -> Path:
     return Path(text).resolve()
 
 
+def batch_size(text: str) -> str:
+    if text != "large" and not (text.isdecimal() and int(text)):
+        raise argparse.ArgumentTypeError(f"a batch is a positive number or 'large', not '{text}'")
+    return text
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     built = Path(os.environ.get("INGOT_BUILD", HERE.parent)) / "bin/trtexec"
     add = parser.add_argument_group("options of every suite").add_argument

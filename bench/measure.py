@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import tempfile
 from dataclasses import dataclass, field
@@ -9,15 +10,36 @@ from pathlib import Path
 
 import numpy as np
 
+from catalog import Array
 from samples import SAMPLE_SIZE, BenchError, Sample
 
 CHECKED_BATCHES = (1, SAMPLE_SIZE)
-PRECISION_FLAGS = {"fp32": ["--noTF32"], "fp16": ["--fp16"]}
-TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
+PRECISION_FLAGS = {
+    "fp32": ["--noTF32"],
+    "tf32": [],
+    "fp16": ["--fp16"],
+    "bf16": ["--bf16"],
+    "int8": ["--fp16", "--int8"],
+    "fp8": ["--fp16", "--fp8"],
+}
+#: BF16 has three bits less than FP16 and TF32. The builder keeps 8-bit engines within 0.1 over the samples that it
+#: set aside, and here the worst item of other inputs counts.
+TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 8e-2, "int8": 0.15, "fp8": 0.15}
+QUANTIZED = ("int8", "fp8")
+CALIBRATION_ITEMS = 32
+NO_LIBRARIES = "--tacticSources=-CUBLAS,-CUBLAS_LT,-CUDNN"
 ONE_RUN = ["--iterations=1", "--duration=0", "--warmUp=0"]
 #: How a time is taken, and where `figure` finds it in the log.
 TIMED = ["--noDataTransfers", "--useCudaGraph", "--useSpinWait"]
 MEDIAN = "GPU Compute Time: .*?median = "
+
+
+def read_dump(path: Path) -> Array:
+    """Reads floats of --dumpRawBindingsToFile, whose name ends in their type."""
+    kind = path.suffixes[-2]
+    if kind == ".BFloat16":
+        return (np.fromfile(path, np.uint16).astype(np.uint32) << 16).view(np.float32)
+    return np.fromfile(path, {".Float": np.float32, ".Half": np.float16}[kind])
 
 
 @dataclass(frozen=True)
@@ -56,26 +78,18 @@ class Trtexec:
         return result.stdout
 
     def infer(
-        self,
-        label: str,
-        sample: Sample,
-        batch: int,
-        arguments: list[str],
-        folder: Path,
-        half: bool = False,
-        cold: bool = False,
+        self, label: str, sample: Sample, batch: int, arguments: list[str], folder: Path, *, cold: bool = False
     ) -> tuple[str, float]:
-        """Runs on the sample's inputs, and returns the log and the output's error. `half` is for FP16 I/O."""
-        floats = np.float16 if half else np.float32
+        """Runs on the sample's inputs, and returns the log and the output's error."""
         inputs = sample.inputs(batch)
         for name, x in inputs.items():
-            (x.astype(floats) if x.dtype == np.float32 else x).tofile(folder / f"{name}.in")
-        load = "--loadInputs=" + ",".join(f"{name}:{name}.in" for name in inputs)
+            np.save(folder / f"{name}.npy", x)
+        load = "--loadInputs=" + ",".join(f"{name}:{name}.npy" for name in inputs)
         log = self.run(
             label, [*arguments, f"--shapes={sample.model.shapes(batch)}", load, "--dumpRawBindingsToFile"], folder, cold
         )
         (dump,) = folder.glob(f"output.output.{batch}.*.raw")
-        return log, sample.relative_error(np.fromfile(dump, floats), batch)
+        return log, sample.relative_error(read_dump(dump), batch)
 
 
 def check(trtexec: Trtexec, sample: Sample, precision: str) -> list[float]:
@@ -83,7 +97,7 @@ def check(trtexec: Trtexec, sample: Sample, precision: str) -> list[float]:
     label, shapes = f"check {sample.model.name} {precision}", sample.model.shapes
     profile = [f"--minShapes={shapes(1)}", f"--optShapes={shapes(2)}", f"--maxShapes={shapes(4)}"]
     with tempfile.TemporaryDirectory() as name:
-        build = [f"--onnx={sample.path}", *profile, *PRECISION_FLAGS[precision], "--saveEngine=engine"]
+        build = [*build_arguments(sample, precision, narrow_io=False), *profile, "--saveEngine=engine"]
         trtexec.run(label, [*build, "--skipInference"], Path(name))
         load = ["--loadEngine=engine", *ONE_RUN]
         return [trtexec.infer(label, sample, batch, load, Path(name))[1] for batch in CHECKED_BATCHES]
@@ -106,7 +120,7 @@ class Timing:
 
     @property
     def label(self) -> str:
-        return f"{self.model}-{self.batch}"
+        return f"{self.model}-{self.batch}" + ("" if self.precision == "fp16" else f"-{self.precision}")
 
     @property
     def ratio(self) -> float | None:
@@ -120,13 +134,29 @@ def figure(log: str, pattern: str) -> float:
     return float(match[1])
 
 
-def build_arguments(sample: Sample, precision: str) -> list[str]:
+def build_arguments(sample: Sample, precision: str, narrow_io: bool = True) -> list[str]:
+    """With `narrow_io`, float inputs and outputs have 16 bits if the engine may, as those of the peers on a GPU do."""
     arguments = [f"--onnx={sample.path}", *PRECISION_FLAGS[precision]]
-    if precision == "fp16":  # The peers' inputs and outputs are FP16 too.
-        arguments.append("--outputIOFormats=fp16:chw")
+    if precision in QUANTIZED:
+        arguments += [f"--calibData={calibration_folder(sample)}", f"--optShapesCalib={sample.model.shapes(1)}"]
+    if narrow_io and precision not in ("fp32", "tf32"):
+        kind = "bf16" if precision == "bf16" else "fp16"
+        arguments.append(f"--outputIOFormats={kind}:chw")
         if not sample.model.takes_tokens:
-            arguments.append("--inputIOFormats=fp16:chw")
+            arguments.append(f"--inputIOFormats={kind}:chw")
     return arguments
+
+
+def calibration_folder(sample: Sample) -> Path:
+    """Kept beside the model. It appears whole, since builds may run side by side."""
+    folder = sample.path.with_suffix(".calibration")
+    if not folder.exists():
+        partial = sample.write_calibration(Path(tempfile.mkdtemp(dir=folder.parent)), CALIBRATION_ITEMS)
+        try:
+            partial.rename(folder)
+        except OSError:
+            shutil.rmtree(partial)
+    return folder
 
 
 @dataclass(frozen=True)
@@ -138,27 +168,28 @@ class Timer:
     seconds: float
     cold: bool
     profiles: Path | None
+    on_cpu: bool = False
+
+    def _build_arguments(self, sample: Sample, timing: Timing) -> list[str]:
+        return build_arguments(sample, timing.precision, narrow_io=not self.on_cpu)
 
     def build_ahead(self, sample: Sample, timing: Timing) -> None:
         """Saves the engine for `time`, which otherwise builds it itself."""
         folder = self.folder / timing.label
         folder.mkdir()
         save = [f"--shapes={sample.model.shapes(timing.batch)}", "--saveEngine=engine", "--skipInference"]
-        log = self.trtexec.run(
-            f"build {timing.label}", build_arguments(sample, timing.precision) + save, folder, self.cold
-        )
+        log = self.trtexec.run(f"build {timing.label}", self._build_arguments(sample, timing) + save, folder, self.cold)
         timing.build_s = figure(log, "Engine built in ")
 
     def time(self, sample: Sample, timing: Timing) -> None:
         saved = self.folder / timing.label / "engine"
-        arguments = [f"--loadEngine={saved}"] if saved.exists() else build_arguments(sample, timing.precision)
+        arguments = [f"--loadEngine={saved}"] if saved.exists() else self._build_arguments(sample, timing)
         arguments += [*TIMED, f"--duration={self.seconds}"]
         if self.profiles:
             arguments += [f"--exportProfile={self.profiles / timing.label}.json", "--separateProfileRun"]
         with tempfile.TemporaryDirectory(dir=self.folder) as name:
-            half = timing.precision == "fp16"
             label = f"time {timing.label}"
-            log, timing.error = self.trtexec.infer(label, sample, timing.batch, arguments, Path(name), half, self.cold)
+            log, timing.error = self.trtexec.infer(label, sample, timing.batch, arguments, Path(name), cold=self.cold)
         timing.ms = figure(log, MEDIAN)
         timing.build_s = timing.build_s or figure(log, "Engine built in ")
         timing.weights_mib = figure(log, "Device memory: weights ")

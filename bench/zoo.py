@@ -167,14 +167,15 @@ ARCHITECTURES: dict[str, Callable[[], nn.Module]] = {
 }
 
 
-def tensors(entry: Model, batch: int) -> dict[str, Tensor]:
-    return {name: torch.from_numpy(x) for name, x in entry.inputs(batch, seed=batch).items()}
+def tensors(entry: Model, batch: int, device: str = "cpu") -> dict[str, Tensor]:
+    return {name: torch.from_numpy(x).to(device) for name, x in entry.inputs(batch, seed=batch).items()}
 
 
-def build(entry: Model) -> nn.Module:
+def build(entry: Model, device: str = "cpu") -> nn.Module:
     """The model with activations of a trained network's size: default weights give zeros or overflow."""
     torch.manual_seed(0)
-    model = ARCHITECTURES[entry.name]()
+    with torch.device(device):
+        model = ARCHITECTURES[entry.name]()
     with torch.no_grad():
         for parameter in model.parameters():
             if not parameter.any():
@@ -188,7 +189,7 @@ def build(entry: Model) -> nn.Module:
         if norms:
             for norm in norms:
                 norm.train()
-            model(*tensors(entry, 2).values())
+            model(*tensors(entry, 2, device).values())
     return model.eval()
 
 

@@ -2,26 +2,22 @@
 
 import argparse
 import json
+import math
+import os
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from builds import TITLES, measure_builds
 from catalog import MODELS, Model
 from cpu_peers import time_peers
-from harness import HERE, Bench, absolute, add_models_argument, chosen_models, markdown, mean_line, report
-from measure import CHECKED_BATCHES, TOLERANCES, Timer, Timing, Trtexec, build_arguments, check
+from harness import HERE, Bench, absolute, add_models_argument, batch_size, chosen_models, markdown, mean_line, report
+from measure import CHECKED_BATCHES, NO_LIBRARIES, QUANTIZED, TOLERANCES, Timer, Timing, Trtexec, build_arguments, check
 from samples import BenchError, Sample
 
 Samples = dict[Model, Future[Sample]]
-
-
-def batch_size(text: str) -> str:
-    if text != "large" and not (text.isdecimal() and int(text)):
-        raise argparse.ArgumentTypeError(f"a batch is a positive number or 'large', not '{text}'")
-    return text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +25,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--only", choices=["check", "time", "builds"], help="builds, which needs a GPU, is done only on request")
     add("--batches", nargs="+", type=batch_size, help="to time: numbers or 'large' (default: 1 large; on the CPU, 1)")
-    add("--precisions", nargs="+", choices=TOLERANCES, default=list(TOLERANCES), help="to check (default: both)")
+    add("--precisions", nargs="+", choices=TOLERANCES, default=["fp32", "fp16"], help="to check (default: fp32 fp16)")
+    add("--precision", nargs="+", choices=TOLERANCES, help="to time (default: fp16; on the CPU, fp32)")
+    add("--no-libraries", action="store_true", help="build without cuDNN and cuBLASLt")
+    add("--mma-sync", action="store_true", help="on an H100, use the kernels that other GPUs get")
     add("--build-jobs", type=int, default=1, help="timed engines built at once; more than 1 disturbs their tuning")
     add("--warm-cache", action="store_true", help="let timed builds reuse compiled kernels, which shortens them")
     add("--peers", type=absolute, default=HERE / "peers-h100.jsonl", help="GPU times written by peers.py")
@@ -54,18 +53,22 @@ def check_all(args: argparse.Namespace, trtexec: Trtexec, samples: Samples) -> b
 
 
 def recorded_peers(path: Path, timing: Timing) -> dict[str, float]:
-    rows = map(json.loads, path.read_text().splitlines())
-    return {row["peer"]: row["ms"] for row in rows if (row["model"], row["batch"]) == (timing.model, timing.batch)}
+    """Each peer's best time, among the rows whose output was as right as Ingot's must be."""
+    precision = "fp16" if timing.precision in QUANTIZED else timing.precision
+    best: dict[str, float] = {}
+    for row in map(json.loads, path.read_text().splitlines()):
+        is_same_case = (row["model"], row["batch"], row["precision"]) == (timing.model, timing.batch, precision)
+        if is_same_case and row["relative_error"] <= TOLERANCES[precision]:
+            best[row["peer"]] = min(row["ms"], best.get(row["peer"], math.inf))
+    return best
 
 
 def time_all(args: argparse.Namespace, timer: Timer, samples: Samples) -> dict[str, list[Timing]]:
-    """The timings of each batch size as the command line names it."""
+    """The timings of each precision and batch size, under a heading."""
     on_cpu = args.device == "cpu"
     groups = {
-        batch: [
-            Timing(model.name, model.large_batch if batch == "large" else int(batch), "fp32" if on_cpu else "fp16")
-            for model in samples
-        ]
+        f"{precision}, batch {batch}": [Timing(model.name, model.batch(batch), precision) for model in samples]
+        for precision in args.precision or ["fp32" if on_cpu else "fp16"]
         for batch in args.batches or (["1"] if on_cpu else ["1", "large"])
     }
     timings = [timing for group in groups.values() for timing in group]
@@ -96,11 +99,22 @@ def time_all(args: argparse.Namespace, timer: Timer, samples: Samples) -> dict[s
 def table(timings: list[Timing]) -> str:
     """In Markdown. The ratio is the best peer's time over Ingot's, so more is better."""
     peers = list(dict.fromkeys(name for timing in timings for name in timing.peers_ms))
-    titles = ["Model", "Batch", "Ingot, ms", *peers, "Ratio", "Error", "Build, s", "Weights + activations, MiB"]
+    titles = [
+        "Model",
+        "Batch",
+        "Ingot, ms",
+        "Items/s",
+        *peers,
+        "Ratio",
+        "Error",
+        "Build, s",
+        "Weights + activations, MiB",
+    ]
     rows = []
     for t in timings:
         figures = [
             f"{t.ms:.4g}",
+            f"{1000 * t.batch / (t.ms or math.inf):.0f}",
             *(f"{t.peers_ms[name]:.4g}" if name in t.peers_ms else "" for name in peers),
             f"{t.ratio:.2f}" if t.ratio else "",
             f"{t.error:.1e}",
@@ -111,8 +125,23 @@ def table(timings: list[Timing]) -> str:
     return f"{markdown(titles, rows)}\n\n{mean_line([timing.ratio for timing in timings])}"
 
 
+def better_quantized(groups: dict[str, list[Timing]]) -> dict[str, list[Timing]]:
+    """Where both INT8 and FP8 were timed, the faster for each model."""
+    return {
+        heading.replace("int8", "the faster of int8 and fp8"): [
+            min(pair, key=lambda timing: (bool(timing.failure), timing.ms)) for pair in zip(group, twins, strict=True)
+        ]
+        for heading, group in groups.items()
+        if heading.startswith("int8") and (twins := groups.get(heading.replace("int8", "fp8")))
+    }
+
+
 def run(args: argparse.Namespace, bench: Bench) -> bool:
     trtexec = bench.trtexec
+    if args.no_libraries:
+        trtexec = replace(trtexec, build_flags=[*trtexec.build_flags, NO_LIBRARIES])
+    if args.mma_sync:
+        os.environ["INGOT_CUDA_WGMMA"] = "0"
     if args.profiles:
         args.profiles.mkdir(parents=True, exist_ok=True)
     # Checks start as their models arrive. Timing waits until all else is over.
@@ -124,10 +153,12 @@ def run(args: argparse.Namespace, bench: Bench) -> bool:
         print(markdown(TITLES, [measure_builds(trtexec, sample, build_arguments(sample, "fp16")) for sample in ready]))
     elif args.only != "check":
         with tempfile.TemporaryDirectory() as scratch:
-            timer = Timer(trtexec, Path(scratch), args.seconds, not args.warm_cache, args.profiles)
+            timer = Timer(trtexec, Path(scratch), args.seconds, not args.warm_cache, args.profiles, bench.on_cpu)
             groups = time_all(args, timer, samples)
         peers = f"timed in this run on {args.threads} threads" if bench.on_cpu else f"from {args.peers.name}"
-        print(f"\nThe peers' times are in ms, {peers}.", *map(table, groups.values()), sep="\n\n")
+        print(f"\nThe peers' times are in ms, {peers}.")
+        for heading, group in (groups | better_quantized(groups)).items():
+            print(f"\n### {heading}\n\n{table(group)}")
         timings = [timing for group in groups.values() for timing in group]
         passed &= not any(timing.failure for timing in timings)
         bench.save("timings", list(map(asdict, timings)))
