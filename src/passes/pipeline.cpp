@@ -41,7 +41,7 @@ Graph optimize(const Graph& graph, const PassOptions& options) {
   for (const auto pass : kRewrites) result = simplify(pass(result));
   if (options.quantized) {
     result = hoist_quantization(insert_quantization(result, *options.quantized, options.log));
-    result = fold_constants(simplify(lower_quantization(result, options)));
+    result = fold_constants(simplify(lower_quantization(result, {.byte_products = {*options.quantized}})));
   }
   return fold_constants(narrow_floats(result, precision));
 }
