@@ -38,6 +38,23 @@ Value normalized_matmul(Builder& b, const NormalizedMatMul& op, Value x, Value w
   return b.add(MatMul{}, {x, w}) * reciprocal_spread(b, deviations_of(b, x, last, op.centered), last, op.epsilon);
 }
 
+Value moments(Builder& b, Value x) {
+  const int last = x.rank();
+  Shape shape = x.shape();
+  shape.back() = floor_div(shape.back(), Moments::kLength);
+  shape.emplace_back(Moments::kLength);
+  const Expr parts = b.move_axis(b.reshape(x, shape), last - 1, 0);
+  return b.concat({b.reduce(Combine::sum, parts, {last}), b.reduce(Combine::sum, parts * parts, {last})}, last);
+}
+
+Value standardize(Builder& b, const Standardize& op, Value y, Value moments) {
+  const int last = y.rank() - 1;
+  const Expr means = b.squeeze(b.mean(moments, {0}), 0) / Moments::kLength;
+  const Expr mean = b.slice(means, last, 0, 1), square = b.slice(means, last, 1, 1);
+  const Expr variance = op.centered ? b.map(Fn::relu, {square - mean * mean}) : square;
+  return (op.centered && op.shifts ? b(y) - mean : b(y)) * b.map(Fn::rsqrt, {variance + op.epsilon});
+}
+
 /// [B, S, Hk, D] -> [B, S, heads, D]
 Expr repeat_heads(Builder& b, Value x, const Dim& heads) {
   const Shape& s = x.shape();
@@ -85,6 +102,8 @@ Value decompose(Builder& b, const Op& op, std::span<const Value> inputs) {
   if (op.is<Softmax>()) return softmax(b, inputs[0]);
   if (const auto* norm = op.as<Normalize>()) return normalize(b, *norm, inputs[0]);
   if (const auto* product = op.as<NormalizedMatMul>()) return normalized_matmul(b, *product, inputs[0], inputs[1]);
+  if (op.is<Moments>()) return moments(b, inputs[0]);
+  if (const auto* rows = op.as<Standardize>()) return standardize(b, *rows, inputs[0], inputs[1]);
   if (const auto* heads = op.as<Attention>()) return attention(b, *heads, inputs);
   if (op.is<Quantize>()) return quantize(b, inputs[0], inputs[1], inputs[2]);
   invariant(op.is<Dequantize>(), "not a composite operator");

@@ -256,6 +256,26 @@ class Rules {
 
   Types operator()(const Normalize& op) { return {floats(over_axes(op.axes))}; }
 
+  Types operator()(const Moments& /*op*/) {
+    Shape shape = over_axes({only().rank() - 1}).shape;
+    has_dtype(0, DType::f32);
+    must_.equal(mod(shape.back(), Moments::kLength), 0, "the rows must divide into whole parts");
+    shape.insert(shape.begin(), floor_div(shape.back(), Moments::kLength));
+    shape.back() = 2;
+    return {{DType::f32, shape}};
+  }
+
+  Types operator()(const Standardize& /*op*/) {
+    operands(2);
+    has_dtype(0, DType::f32);
+    require(in(0).rank() > 0 && in(1).rank() == in(0).rank() + 1, "the ranks do not fit");
+    Shape moments = in(0).shape;
+    moments.back() = 2;
+    moments.insert(moments.begin(), in(1).shape.front());
+    has_type(1, {DType::f32, moments}, "the moments must be those of the same rows");
+    return {in(0)};
+  }
+
   Types operator()(const Attention& /*op*/) {
     require(count() >= 3 && count() <= 5, "it takes 3 to 5 operands");
     const DType dtype = floats(in(0)).dtype;

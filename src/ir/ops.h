@@ -292,6 +292,24 @@ struct NormalizedMatMul {
   void fields(this auto& op, auto&& f) { f("epsilon", op.epsilon), f("centered", op.centered); }
 };
 
+/// (x: f32[rows..., C]) -> f32[C / kLength, rows..., 2]: the sum and the sum of squares of each kLength neighbours.
+/// Only back ends make this and Standardize, which split a normalization so that other kernels can do its work.
+struct Moments {
+  static constexpr std::string_view kName = "moments";
+  static constexpr int64_t kLength = 32;
+  void fields(auto&& /*f*/) const {}
+};
+
+/// (y: f32[rows..., N], moments of some x): each row of y, scaled as Normalize would scale that row of x.
+/// With `shifts`, the mean of x's row is subtracted first.
+struct Standardize {
+  static constexpr std::string_view kName = "standardize";
+  double epsilon;
+  bool centered = true;
+  bool shifts = true;
+  void fields(this auto& op, auto&& f) { f("epsilon", op.epsilon), f("centered", op.centered), f("shifts", op.shifts); }
+};
+
 /// (q: [B, Sq, H, D], k: [B, Sk, Hk, D], v: [B, Sk, Hk, Dv], optional bias: f32[B, H, Sq, Sk], optional hidden: f32[])
 ///   -> accumulator_of(dtype)[B, Sq, H, Dv]: softmax(scale * q k^T + bias) v.
 /// Hk divides H, and head h uses key head h / (H / Hk). With `causal`, query i sees the keys up to i + Sk - Sq.
@@ -389,8 +407,8 @@ struct Plugin {
 #define INGOT_OPERATORS(X)                                                                                           \
   X(Input) X(Constant) X(DimValues) X(Iota) X(Map) X(Cast) X(Bitcast) X(Reshape) X(Transpose) X(Broadcast) X(Slice)  \
   X(Concat) X(Pad) X(Gather) X(Scatter) X(Compact) X(Reduce) X(Scan) X(Sort) X(Suppress) X(Pool) X(Conv) X(MatMul)   \
-  X(Softmax) X(Normalize) X(NormalizedMatMul) X(Attention) X(Quantize) X(Dequantize) X(ReadDims) X(Check) X(If)      \
-  X(Loop) X(Plugin) X(RandomKey)
+  X(Softmax) X(Normalize) X(NormalizedMatMul) X(Moments) X(Standardize) X(Attention) X(Quantize) X(Dequantize)       \
+  X(ReadDims) X(Check) X(If) X(Loop) X(Plugin) X(RandomKey)
 // clang-format on
 
 }  // namespace ingot

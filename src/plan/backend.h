@@ -39,6 +39,9 @@ class FusionRules {
   /// The nodes, in order from `core` on, of a pattern with further cores that the back end has one kernel for. Only the
   /// last may be read from outside. An epilogue may follow.
   virtual std::vector<const Node*> fused_block(const Node& /*core*/, const Uses& /*uses*/) const { return {}; }
+  /// A core that reads the result of `group`, perhaps through a cast to its storage, and that the group's kernel can
+  /// run too, with its epilogue. The group's own result is still written if anything else reads it.
+  virtual const Node* sequel(std::span<const Node* const> /*group*/, const Uses& /*uses*/) const { return nullptr; }
   /// Whether `core` works well on an input in memory that is not dense, or is stored narrower than its type.
   /// If not, it gets a copy.
   virtual bool reads_in_place(const Node& core, int input, const Operand& operand) const = 0;

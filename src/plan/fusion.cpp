@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <ranges>
+#include <utility>
 
 #include "ir/dispatch.h"
 #include "ir/strides.h"
@@ -67,6 +68,7 @@ Fusion::Fusion(const Graph& graph, const Uses& uses, const FusionRules& rules)
   for (const Node* core : cores) {
     if (!is_taken(core)) grow_epilogue({core});
   }
+  for (const Node* core : cores) append_sequel(*core);
 
   for (const Output& output : graph.outputs()) nodes_[output.value.node->id].demand.in_memory = true;
   for (const Node* node : graph.nodes() | std::views::reverse) {
@@ -119,6 +121,34 @@ void Fusion::grow_epilogue(std::vector<const Node*> members) {
     decision.stored = i + 1 == length;
     decision.passes_through = false;
   }
+  members.resize(length);
+  nodes_[core.id].group = std::move(members);
+}
+
+/// Whether all else that `sequel` reads is there before the step that computes `result`.
+bool Fusion::can_run_with(std::span<const Node* const> sequel, const Node& result) const {
+  const auto is_ready = [&](Value value) {
+    while (passes_through(*value.node)) value = value.operand(0);
+    return value.node->id < result.id || value.producer<Constant>() || std::ranges::contains(sequel, value.node);
+  };
+  return std::ranges::all_of(sequel, [&](const Node* node) {
+    return std::ranges::all_of(node->inputs | std::views::drop(node == sequel.front()), is_ready);
+  });
+}
+
+void Fusion::append_sequel(const Node& core) {
+  std::vector<const Node*>& group = nodes_[core.id].group;
+  const Node* next = group.empty() ? nullptr : rules_.sequel(group, uses_);
+  if (!next || std::ranges::count_if(nodes_[next->id].group, is_core, &Node::op) != 1) return;
+  const Node& result = *group.back();
+  const bool is_private = uses_.only_reader(result.result()) == next;
+  if (!is_private && !can_run_with(nodes_[next->id].group, result)) return;
+  for (const Node* member : std::exchange(nodes_[next->id].group, {})) {
+    nodes_[member->id].core = &core;
+    group.push_back(member);
+  }
+  nodes_[result.id].stored = !is_private;
+  if (!is_private) nodes_[result.id].written_with = group.back();
 }
 
 /// Whether `view` rearranges pointwise work that nothing else reads. It is then better stored in the view's order.

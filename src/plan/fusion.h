@@ -22,6 +22,8 @@ class Fusion {
   bool is_stored(const Node& node) const { return nodes_[node.id].stored; }
   /// The node itself if it heads a kernel, or the core in whose epilogue it is. Null for other nodes.
   const Node* core_of(const Node& node) const { return nodes_[node.id].core; }
+  /// A later stored node that the same step writes, or null.
+  const Node* written_with(const Node& node) const { return nodes_[node.id].written_with; }
   /// Whether the node only re-reads its operand's memory, if that is in memory: a view, or a cast to or from storage.
   bool passes_through(const Node& node) const { return nodes_[node.id].passes_through; }
   /// What `value` is kept in when it is in memory.
@@ -41,6 +43,8 @@ class Fusion {
     bool stored = false;
     bool passes_through = false;
     const Node* core = nullptr;
+    std::vector<const Node*> group;  ///< Of a core: the nodes that its kernel computes, the result last.
+    const Node* written_with = nullptr;
     std::optional<DType> storage;
     Demand demand;
     int inlined_nodes = 0;
@@ -49,6 +53,8 @@ class Fusion {
   bool heads_kernel(const Node& node) const;
   void find_storage(const Node& node);
   void grow_epilogue(std::vector<const Node*> members);
+  bool can_run_with(std::span<const Node* const> sequel, const Node& result) const;
+  void append_sequel(const Node& core);
   bool assembles_itself(const Node& concat) const;
   bool should_store(const Node& node);
   bool hides_pointwise_work(const Node& view) const;

@@ -120,12 +120,12 @@ std::optional<Placer::Copy> Placer::find_writer(Value value, Place to) const {
 }
 
 bool Placer::can_write(Value value, const Place& to) const {
+  const Node* core = fusion_.core_of(*value.node);
   bool sized_in_time = true;
   buffers_[to.buffer].bytes.for_each_symbol(
-      [&](const Symbol& symbol) { sized_in_time &= bound_by_[symbol.id] < value.node->id; });
+      [&](const Symbol& symbol) { sized_in_time &= bound_by_[symbol.id] < (core ? core : value.node)->id; });
   if (!sized_in_time) return false;
 
-  const Node* core = fusion_.core_of(*value.node);
   if (!core) return true;
   const Operand operand = operand_at(to);
   if (is_run_by_runtime(core->op)) return operand.is_dense() && operand.type.bytes() == buffers_[to.buffer].bytes;

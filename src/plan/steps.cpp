@@ -105,7 +105,9 @@ Value StepFormer::copy_input(const Node& node, int index) {
   const Value input = node.inputs[index];
   const Node* core = program_.fusion_.core_of(node);
   if (core == &node) return core_input(node, index);
-  const bool is_side_operand = core && program_.fusion_.core_of(*input.node) != core && !scalar_behind(input);
+  const bool is_storage_cast = input.producer<Cast>() && program_.fusion_.passes_through(*input.node);
+  const Node& source = *(is_storage_cast ? input.operand(0) : input).node;
+  const bool is_side_operand = core && program_.fusion_.core_of(source) != core && !scalar_behind(input);
   return is_side_operand ? read(program_.materialize(input), input.dtype()) : pointwise(input);
 }
 
@@ -180,6 +182,10 @@ ProgramFormer::ProgramFormer(const Graph& graph, const FusionRules& rules, std::
   for (const Output& output : graph.outputs()) program_.outputs.push_back({output.name, output.value.type()});
 
   for (const Node* node : graph.nodes()) {
+    if (node->op.is<Constant>()) written_.emplace(node->result(), *placer_.home(node->result()));
+  }
+  for (const Node* node : graph.nodes()) {
+    if (!node->results.empty() && written_.contains(node->result())) continue;
     if (const auto* copies = placer_.assembly(*node)) {
       for (const auto& [part, slot] : *copies) compute(part, slot);
     } else if (fusion_.is_stored(*node)) {
@@ -239,8 +245,14 @@ void ProgramFormer::compute(Value value, const Place& to) {
 
 void ProgramFormer::add_step(const Node& node) {
   StepFormer former(*this);
-  const std::vector<Value> results = former.copy_node(node);
-  for (int i = 0; i < std::ssize(results); ++i) former.write(results[i], *placer_.home(node.result(i)));
+  if (const Node* later = fusion_.written_with(node)) {
+    for (const Value value : {node.result(), later->result()})
+      former.write(former.pointwise(value), *placer_.home(value));
+    written_.emplace(later->result(), *placer_.home(later->result()));
+  } else {
+    const std::vector<Value> results = former.copy_node(node);
+    for (int i = 0; i < std::ssize(results); ++i) former.write(results[i], *placer_.home(node.result(i)));
+  }
   Step step = std::move(former).finish();
   for (const Region& region : node.op.regions()) step.regions.push_back(form_steps(*region, rules_, constants_));
   program_.steps.push_back(std::move(step));

@@ -14,7 +14,9 @@ namespace ingot {
 bool Operand::is_dense() const { return Strided{type.shape, strides, 0}.is_dense(); }
 
 const Node* Problem::core() const {
-  const auto found = std::ranges::find_if(group->nodes(), [](const Node* node) { return is_core(node->op); });
+  const auto found = std::ranges::find_if(group->nodes(), [](const Node* node) {
+    return is_core(node->op) && !node->op.is<Standardize>();  // That one serves an epilogue.
+  });
   return found == group->nodes().end() ? nullptr : *found;
 }
 
