@@ -7,6 +7,7 @@
 #include "backends/cuda/generic/families.h"
 #include "backends/cuda/libraries/families.h"
 #include "backends/cuda/lower.h"
+#include "backends/cuda/matrix/blocks.h"
 #include "backends/cuda/matrix/families.h"
 #include "backends/devices.h"
 #include "plan/fusion.h"
@@ -56,11 +57,15 @@ class Rules final : public FusionRules {
     for (const BlockFamily* family : block_families()) {
       if (auto nodes = family->claim(core, uses, target_); !nodes.empty()) return nodes;
     }
-    return {};
+    return standardized_block(core, uses);
+  }
+
+  const Node* sequel(std::span<const Node* const> group, const Uses& uses) const override {
+    return sequel_of(group, uses, target_);
   }
 
   bool reads_in_place(const Node& core, int input, const Operand& operand) const override {
-    if (!core.op.is<Conv, MatMul, NormalizedMatMul, Attention>() || input == 3) return true;
+    if (!core.op.is<Conv, MatMul, Attention>() || input == 3) return true;
     if (operand.type.dtype != core.inputs[input].dtype()) return false;
     // Tensor cores want runs of 16 bytes along the depth. A copy is worth it only if it would give them those.
     const int rank = operand.type.rank();
@@ -83,7 +88,7 @@ class CudaBackend final : public Backend {
   explicit CudaBackend(std::string_view architecture) : name_(architecture), target_(Target::named(architecture)) {}
 
   std::string target() const override { return name_; }
-  Graph lower(const Graph& graph) const override { return cuda::lower(graph, target_); }
+  Graph lower(const Graph& graph) const override { return cuda::lower(graph, target_, rules_); }
   const FusionRules& fusion_rules() const override { return rules_; }
   bool overlaps_steps() const override { return target_.has_dependent_launch(); }
 
@@ -91,7 +96,8 @@ class CudaBackend final : public Backend {
     std::vector<Candidate> all;
     const bool is_block = std::ranges::count_if(problem.group->nodes(), is_core, &Node::op) > 1;
     for (const Family* family : families()) {
-      if (is_block != std::ranges::contains(block_families(), family)) continue;
+      const bool is_matrix = family == &wgmma_family() || family == &tiled_family();
+      if (!is_matrix && is_block != std::ranges::contains(block_families(), family)) continue;
       if (std::ranges::contains(library_families(), family) && outruns_libraries(problem, all)) continue;
       std::ranges::move(family->candidates(problem, target_, options), std::back_inserter(all));
     }

@@ -83,7 +83,8 @@ std::string code_key(const Launch& launch) {
 
 Blob compile(const Launch& launch, const Target& target) {
   static const DiskCache kCache("kernels", kCacheBytes);
-  const std::string architecture = fmt::format("-arch=sm_{}{}", target.architecture, target.has_wgmma() ? "a" : "");
+  const std::string architecture =
+      fmt::format("-arch=sm_{}{}", target.architecture, target.architecture == 90 ? "a" : "");
   const std::string key = digest(code_key(launch) + architecture + describe_nvrtc());
   if (auto cached = kCache.find(key)) return *cached;
   Blob cubin = run_nvrtc(launch, architecture);

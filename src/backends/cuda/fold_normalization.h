@@ -1,13 +1,13 @@
 #pragma once
 
 #include "backends/cuda/target.h"
-#include "ir/graph.h"
+#include "plan/backend.h"
 
 namespace ingot::cuda {
 
-/// Where a product with few rows reads a normalized tensor, lets it read the tensor before the normalization and scale
-/// its rows by itself, with gain, bias and centering moved into its weights. That takes one step off the critical path.
-/// The new weights are left to be folded.
-Graph fold_normalization(const Graph& graph, const Target& target);
+/// Moves a normalization that stands between products into their kernels. The one before it also writes the Moments of
+/// its rows. Those after it read the tensor as it was and scale their rows, with gain, bias and centering moved into
+/// their weights, or normalize it as they add it to their result.
+Graph fold_normalization(Graph graph, const Target& target, const FusionRules& rules);
 
 }  // namespace ingot::cuda

@@ -8,6 +8,7 @@
 #include "backends/cuda/fold_normalization.h"
 #include "backends/cuda/generic/families.h"
 #include "backends/cuda/matrix/instruction.h"
+#include "backends/cuda/matrix/product.h"
 #include "ir/decompose.h"
 #include "passes/match.h"
 #include "passes/passes.h"
@@ -125,11 +126,13 @@ Value reshape_convolution(Builder& b, const Node& node, std::span<const Value> i
 
 }  // namespace
 
-Graph lower(const Graph& graph, const Target& target) {
+Graph lower(const Graph& graph, const Target& target, const FusionRules& rules) {
   const Graph lowered = rewrite_outside_regions(
       graph, [&](Builder& b, const Node& node, std::span<const Value> inputs) -> std::vector<Value> {
         Value replacement;
-        if (node.op.is<Conv>() && target.has_mma()) {
+        if (node.op.is<Conv, MatMul>() && is_fp8(inputs[0].dtype()) && !target.has_fp8()) {
+          replacement = b.add(node.op, {b.cast(inputs[0], DType::f16), b.cast(inputs[1], DType::f16)});
+        } else if (node.op.is<Conv>() && target.has_mma()) {
           replacement = reshape_convolution(b, node, inputs);
         } else if (is_composite(node.op) &&
                    !(node.op.is<Attention>() ? fuses_attention(node, target) : runs_composite(node))) {
@@ -140,8 +143,8 @@ Graph lower(const Graph& graph, const Target& target) {
         }
         return replacement ? std::vector{replacement} : std::vector<Value>{};
       });
-  const Graph whole = transform_regions(lowered, [&](const Graph& region) { return lower(region, target); });
-  return passes::fold_constants(fold_normalization(whole, target));
+  const Graph whole = transform_regions(lowered, [&](const Graph& region) { return lower(region, target, rules); });
+  return fold_normalization(passes::fold_constants(whole), target, rules);
 }
 
 }  // namespace ingot::cuda

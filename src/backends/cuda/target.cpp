@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "support/error.h"
+#include "support/system.h"
 
 namespace ingot::cuda {
 
@@ -23,5 +24,7 @@ Target Target::named(std::string_view name) {
   }
   unsupported("the GPU architecture '{}' is not one of {}", name, fmt::join(names, ", "));
 }
+
+bool Target::has_wgmma() const { return architecture == 90 && environment_variable("INGOT_CUDA_WGMMA") != "0"; }
 
 }  // namespace ingot::cuda

@@ -20,7 +20,9 @@ struct Target {
   static Target named(std::string_view name);
 
   bool has_mma() const { return architecture >= 80; }
-  bool has_wgmma() const { return architecture == 90; }
+  bool has_fp8() const { return architecture >= 89; }
+  /// INGOT_CUDA_WGMMA=0 makes it false, which gives an H100 the kernels of other GPUs.
+  bool has_wgmma() const;
   bool has_dependent_launch() const { return architecture >= 90; }
 };
 

@@ -18,6 +18,8 @@ namespace {
 constexpr double kExactProducts = 5e-4;
 /// TF32 operands, and attention's weights, are rounded to 11 bits.
 constexpr double kRoundedOperands = 1e-3;
+/// Tensor cores add FP8 products in some 14 bits, and cut off the rest, 32 times before a sum is promoted.
+constexpr double kFp8Sums = 2e-3;
 
 struct Case {
   std::string name;
@@ -81,6 +83,19 @@ const std::vector<Case>& cases() {
       {"transposed",
        layer("f16", "1, 7, 7, 16", "16, 3, 3, 16", conv("input_dilations = [2, 2], " + same), "1, 13, 13, 16")},
       {"integers", "graph(%x: u8[100, 256]) { %w = i8[256, 32]  %y = matmul(%x, %w)  return %y }"},
+      {"rounded_to_bytes", R"(
+        graph(%x: u8[12000, 64]) {
+          %w = i8[64, 192]
+          %p = matmul(%x, %w)
+          %f = cast(%p) {to = f32}
+          %s = mul(%f, 0.001953125)
+          %r = round(%s)
+          %y = cast(%r) {to = i8}
+          return %y
+        })"},
+      {"fp8", "graph(%x: f8e4m3[100, 256]) { %w = f8e4m3[256, 64]  %y = matmul(%x, %w)  return %y }", kFp8Sums},
+      {"long_fp8", "graph(%x: f8e4m3[70, 8192]) { %w = f8e4m3[8192, 32]  %y = matmul(%x, %w)  return %y }", kFp8Sums},
+      {"many_windows", layer("f16", "3, 80, 81, 16", "96, 3, 3, 16", conv(same), "3, 80, 81, 96")},
       {"batched", "graph(%a: f16[3, 40, 64], %b: f16[3, 64, 50]) { %y = matmul(%a, %b)  return %y }"},
       {"attention", attention("2, s, 2, 64", "2, s, 2, 64", "causal = false"), kRoundedOperands},
       {"causal_grouped_attention", attention("1, s, 4, 40", "1, s + 9, 2, 40", "causal = true"), kRoundedOperands},
@@ -140,30 +155,6 @@ TEST(AttentionMasks, BesideAFiniteCausalOne) {
   expect_masks_to_work("causal = true", std::numeric_limits<float>::lowest(), ", %lowest");
 }
 
-constexpr std::string_view kNormThenProduct = R"(
-  symbols(n in [1, 400] ~ 130)
-  graph(%x: f16[n, 192]) {
-    %wide = cast(%x) {to = f32}
-    %h = add(%wide, 0.5) @{storage = f16}
-    %n = normalize(%h) {axes = [1], epsilon = 1e-5}
-    %gain = f32[1, 192]
-    %g = broadcast(%gain) {shape = [n, 192]}
-    %bias = f32[1, 192]
-    %b = broadcast(%bias) {shape = [n, 192]}
-    %scaled = mul(%n, %g)
-    %shifted = add(%scaled, %b)
-    %narrow = cast(%shifted) {to = f16}
-    %w = f16[192, 256]
-    %y = matmul(%narrow, %w)
-    return %y
-  })";
-
-TEST(FoldedNormalization, LeavesNoStepOfItsOwn) {
-  const Plan plan = make_plan(parse_graph(kNormThenProduct), *cuda_backend("sm_90"), {.level = 0});
-  ASSERT_EQ(plan.program.steps.size(), 2);
-  EXPECT_TRUE(plan.program.steps[1].problem.core()->op.is<NormalizedMatMul>());
-}
-
 TEST(StoredPlans, AskForTheKernelsThatTheyHold) {
   const auto backend = cuda_backend("sm_90");
   const Plan plan = make_plan(parse_graph(cases().front().graph), *backend, {.level = 0});
@@ -172,12 +163,6 @@ TEST(StoredPlans, AskForTheKernelsThatTheyHold) {
   for (const Step& step : loaded[0].program.steps)
     backend->compile(std::array{Choice{&step.problem, step.tactic}}, code);
   EXPECT_EQ(code.size(), plan.code.size());
-}
-
-TEST(FoldedNormalization, MatchesTheReference) {
-  if (cuda_device_count() == 0) GTEST_SKIP() << "no GPU";
-  // The rounding to f16 moves from the normalized rows to the rows and the weights.
-  expect_matches_reference(cuda_device(0), kNormThenProduct, {.tolerance = kRoundedOperands, .every_tactic = true});
 }
 
 }  // namespace

@@ -204,9 +204,10 @@ class FusedAttention {
       const int line = item / kRuns, column = item % kRuns * kRun, count = Config::kValueChannels - column;
       if (line >= kTileQueries || first_query_ + line >= s_.queries) break;
       const int row = (batch_ * s_.queries + first_query_ + line) * s_.heads + head_;
-      typename Epilogue::Columns columns;
+      RunColumns<Epilogue> columns;
       typename Epilogue::Elements elements;
-      columns.load(p_, 0, column, count);
+      const Run run{row, column, count, true};
+      columns.load(p_, run);
       elements.load(p_, row, column, count);
 
       float maximum = lowest(), total = 0;
@@ -225,7 +226,7 @@ class FusedAttention {
       const float share = total == 0 ? 0 : scalar::detail::fast_reciprocal(total);
 #pragma unroll
       for (float& sum : sums.at) sum *= share;
-      Epilogue::finish(p_, status, row, column, count, sums, columns, elements);
+      finish_run<Epilogue>(p_, status, run, sums, columns, {}, elements);
     }
     status.report(p_);
   }

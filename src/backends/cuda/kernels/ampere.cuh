@@ -81,6 +81,10 @@ __forceinline__ void multiply_fragments(Sum* sums, uint4 a, unsigned b0, unsigne
     INGOT_MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "+f");
   } else if constexpr (kSame<A, float>) {
     INGOT_MMA("m16n8k8.row.col.f32.tf32.tf32.f32", "+f");
+  } else if constexpr (kSame<A, scalar::F8E4M3>) {
+    INGOT_MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f");
+  } else if constexpr (kSame<A, scalar::F8E5M2>) {
+    INGOT_MMA("m16n8k32.row.col.f32.e5m2.e5m2.f32", "+f");
   } else if constexpr (kSame<A, signed char> && kSame<B, signed char>) {
     INGOT_MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r");
   } else if constexpr (kSame<A, signed char>) {

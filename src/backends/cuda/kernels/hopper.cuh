@@ -19,6 +19,14 @@ struct Barrier {
   __forceinline__ void arrive() const {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
   }
+  /// Arrives on the barrier at the same place in block `rank` of the cluster.
+  __forceinline__ void arrive_in_block(unsigned rank) const {
+    asm volatile(
+        "{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [there]; "
+        "}" ::"r"(address),
+        "r"(rank)
+        : "memory");
+  }
   __forceinline__ void arrive_expecting(unsigned bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
   }
@@ -73,6 +81,15 @@ __forceinline__ void copy_bytes(unsigned to, const void* from, unsigned bytes, B
   asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
                "l"(from), "r"(bytes), "r"(done.address)
                : "memory");
+}
+
+/// As copy_bytes, to the same place and barrier in each of the cluster's first `blocks`.
+__forceinline__ void multicast_bytes(unsigned to, const void* from, unsigned bytes, Barrier done, int blocks) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, [%3], "
+      "%4;" ::"r"(to),
+      "l"(from), "r"(bytes), "r"(done.address), "h"(static_cast<unsigned short>((1 << blocks) - 1))
+      : "memory");
 }
 
 __forceinline__ void prefetch_to_l2(const void* from, unsigned bytes) {

@@ -30,12 +30,14 @@ std::string wgmma_function(WgmmaOperands operands, DType a, DType b, int64_t col
   const std::string start =
       fmt::format("asm volatile(\"wgmma.mma_async.sync.aligned.m64n{}k{}.{}.{}.{} {{{}}}", columns, 32 / size_of(a),
                   whole ? "s32" : "f32", ptx_name(a), ptx_name(b), fmt::join(names, ", "));
-  if (operands == WgmmaOperands::registers_transposed) {
+  if (operands != WgmmaOperands::shared) {
+    const bool transposes = operands == WgmmaOperands::registers_transposed;
+    const char* signs_and_order = whole ? "" : size_of(a) != 2 ? ", 1, 1" : transposes ? ", 1, 1, 1" : ", 1, 1, 0";
     return fmt::format(
-        "static void multiply_transposed(float* sums, uint4 a, unsigned long long b) {{ {}, {{%{}, %{}, %{}, %{}}}, "
-        "%{}, "
-        R"(1, 1, 1, 1;" : {} : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b)); }})",
-        start, count, count + 1, count + 2, count + 3, count + 4, fmt::join(constraints, ", "));
+        "static void multiply{}({}* sums, uint4 a, unsigned long long b) {{ {}, {{%{}, %{}, %{}, %{}}}, %{}, "
+        R"(1{};" : {} : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b)); }})",
+        transposes ? "_transposed" : "", whole ? "int" : "float", start, count, count + 1, count + 2, count + 3,
+        count + 4, signs_and_order, fmt::join(constraints, ", "));
   }
   const char* signs_and_orders = size_of(a) == 2 ? ", 1, 1, 0, 0" : ", 1, 1";
   return fmt::format(

@@ -3,8 +3,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "backends/reference/strided_copy.h"
+#include "passes/match.h"
+#include "plan/fusion.h"
 #include "support/error.h"
 
 namespace ingot::cuda {
@@ -78,13 +81,32 @@ void merge_plain_axes(Product& product) {
   product.axes = std::move(merged);
 }
 
+/// False if the group has a core that matrix kernels do not know.
+bool find_sequel(Product& product) {
+  for (const Node* node : product.problem->group->nodes()) {
+    if (node == product.core || !is_core(node->op) || node->op.is<Moments, Standardize>()) continue;
+    if (product.sequel || !is_pointwise_product(*node)) return false;
+    product.sequel = node;
+  }
+  return true;
+}
+
 }  // namespace
+
+bool is_pointwise_product(const Node& node) {
+  const auto* conv = node.op.as<Conv>();
+  if (!conv) return node.op.is<MatMul>() && node.inputs[1].rank() == 2;
+  const Shape& w = node.inputs[1].shape();
+  using passes::all_are;
+  return conv->groups == 1 && ingot::product(w) == w.front() * w.back() && all_are(conv->window.strides, 1) &&
+         all_are(conv->input_dilations, 1) && all_are(conv->window.pad_before, 0) && all_are(conv->window.pad_after, 0);
+}
 
 std::optional<Product> Product::of(const Problem& problem) {
   const Node* core = problem.core();
-  if (!core || !core->op.is<MatMul, NormalizedMatMul, Conv>()) return std::nullopt;
+  if (!core || !core->op.is<MatMul, Conv>()) return std::nullopt;
   Product product{&problem, core, problem.input_index(core->inputs[0]), problem.input_index(core->inputs[1])};
-  if (product.a < 0 || product.b < 0) return std::nullopt;
+  if (product.a < 0 || product.b < 0 || !find_sequel(product)) return std::nullopt;
   product.a_channel_stride = product.a_operand().strides.back();
   if (const auto* conv = core->op.as<Conv>()) {
     if (!describe_conv(product, *conv)) return std::nullopt;
@@ -102,8 +124,9 @@ std::optional<Product> Product::of(const Problem& problem) {
   return product;
 }
 
-Dim Product::rows() const {
-  return std::ranges::fold_left(axes, Dim(1), [](const Dim& rows, const Axis& axis) { return rows * axis.out; });
+Dim Product::rows_with_margin(int64_t margin) const {
+  return std::ranges::fold_left(std::span(axes).first(axes.size() - 1), axes.back().out + margin,
+                                [](const Dim& rows, const Axis& axis) { return rows * axis.out; });
 }
 
 Dim Product::groups() const {
@@ -113,6 +136,10 @@ Dim Product::groups() const {
 
 int64_t Product::taps() const {
   return std::ranges::fold_left(axes, int64_t{1}, [](int64_t taps, const Axis& axis) { return taps * axis.kernel; });
+}
+
+int64_t Product::promotion_steps(int64_t steps, int64_t depth) const {
+  return is_fp8(dtype()) && steps * depth > kLongestFp8Sum ? std::max<int64_t>(kLongestFp8Sum / depth, 1) : 0;
 }
 
 bool Product::a_is_aligned() const {
@@ -135,10 +162,12 @@ double Product::memory_bytes() const {
   return bytes;
 }
 
-Tensor channels_innermost(const Product& product, const Tensor& b) {
-  if (product.is_convolution()) return b;
-  const int64_t columns = product.columns.typical(), channels = product.channels.typical();
-  return transposed({b.dtype, {product.groups().typical(), channels, columns}, b.bytes}, Ints{0, 2, 1});
+Tensor channels_innermost(const Node& core, const Tensor& b) {
+  if (core.op.is<Conv>()) return b;
+  Ints order(b.shape.size());
+  std::ranges::iota(order, 0);
+  std::swap(order.back(), order[order.size() - 2]);
+  return transposed(b, order);
 }
 
 std::string geometry_function(const Product& product, KernelWriter& writer) {

@@ -1,11 +1,8 @@
 #pragma once
 
-// What the matrix kernels share: the shape of a product, and the way from accumulators to memory.
-//
-// The host generates `struct Epilogue` (epilogue.cpp). It works on runs of kRun neighbouring columns of one row, of
-// which `count` exist: `Columns::load` and `Elements::load` fetch the other operands, and `finish` computes and stores.
+// What the matrix kernels share: the shape of a product, and the way from its sums to memory.
 
-#include "backends/cuda/kernels/common.cuh"
+#include "backends/cuda/matrix/epilogue.cuh"
 
 namespace ingot::cuda {
 
@@ -55,49 +52,14 @@ struct Geometry {
   }
 };
 
-template <int kRun, bool kAsVector, class T>
-__forceinline__ Vector<T, kRun> load_run(const T* from, long long stride, int count) {
-  if constexpr (kAsVector) return load<kRun>(from);
-  Vector<T, kRun> values{};
+/// Adds `part` to `sums`, and clears it. See kLongestFp8Sum in product.h.
+template <class Sum, int kBlocks, int kCount>
+__forceinline__ void promote(Sum (&sums)[kBlocks][kCount], Sum (&part)[kBlocks][kCount]) {
 #pragma unroll
-  for (int i = 0; i < kRun; ++i) {
-    if (i < count) values.at[i] = from[i * stride];
+  for (int i = 0; i < kBlocks * kCount; ++i) {
+    sums[i / kCount][i % kCount] += part[i / kCount][i % kCount];
+    part[i / kCount][i % kCount] = 0;
   }
-  return values;
-}
-
-template <int kRun, bool kAsVector, class T>
-__forceinline__ void store_run(T* to, long long stride, int count, const Vector<T, kRun>& values) {
-  if constexpr (kAsVector) return store(to, values);
-#pragma unroll
-  for (int i = 0; i < kRun; ++i) {
-    if (i < count) to[i * stride] = values.at[i];
-  }
-}
-
-// Tensor cores leave a thread two neighbouring columns out of every eight, in rows r and r + 8. We feed them b's
-// columns in an order that makes those pairs line up to runs, so that a thread stores 16 bytes at once with no
-// exchange.
-
-/// The result's column that the tensor cores' column `fed` stands for. wgmma.cpp packs weights by the same rule.
-template <int kRun>
-__forceinline__ int column_of(int fed) {
-  return fed / (4 * kRun) * (4 * kRun) + fed % 8 / 2 * kRun + fed % (4 * kRun) / 8 * 2 + fed % 2;
-}
-
-/// The sum over the four lanes that hold one row.
-__forceinline__ float over_quad(float value) {
-  value += __shfl_xor_sync(kAllLanes, value, 1);
-  return value + __shfl_xor_sync(kAllLanes, value, 2);
-}
-
-/// A thread's run number `run` in the upper or lower `half` of its rows.
-template <int kRun, class Sum, int kCount>
-__forceinline__ Vector<Sum, kRun> run_of(const Sum (&sums)[kCount], int half, int run) {
-  Vector<Sum, kRun> values;
-#pragma unroll
-  for (int i = 0; i < kRun; ++i) values.at[i] = sums[run * 2 * kRun + i / 2 * 4 + half * 2 + i % 2];
-  return values;
 }
 
 }  // namespace ingot::cuda

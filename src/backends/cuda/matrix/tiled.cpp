@@ -5,6 +5,7 @@
 #include "backends/cuda/matrix/families.h"
 #include "backends/cuda/matrix/instruction.h"
 #include "backends/cuda/matrix/product.h"
+#include "support/rounding.h"
 
 namespace ingot::cuda {
 namespace {
@@ -21,6 +22,7 @@ struct Tiling {
   }
   int64_t rows() const { return warps_down * warp_rows; }
   int64_t columns() const { return warps_across * warp_columns; }
+  int64_t run() const { return warp_columns % 32 == 0 ? 8 : 4; }
   int64_t shared_bytes() const { return stages * (rows() + columns()) * (depth_bytes + 16); }
   Dim blocks(const Product& product) const {
     return ceil_div(product.rows(), rows()) * ceil_div(product.columns, columns()) * product.groups();
@@ -87,15 +89,17 @@ class TiledFamily final : public Family {
                                     const TacticOptions& options) const override {
     constexpr int64_t kFewestColumns = 4;
     const auto product = product_as_packed(problem);
-    if (!product || product->normalization() || ptx_name(product->dtype()).empty() ||
+    if (!product || product->sequel || ptx_name(product->dtype()).empty() ||
         product->columns.range().max < kFewestColumns)
       return {};
     const DType dtype = product->dtype();
-    const bool has_instruction = dtype == DType::f32 ? options.tf32 : size_of(dtype) == 2 || is_integer(dtype);
+    const bool has_instruction = dtype == DType::f32 ? options.tf32 : !is_fp8(dtype) || target.has_fp8();
+    const bool measures = Epilogue(problem).measures();
     std::vector<Candidate> candidates;
     for (Tiling tiling : kTilings) {
       tiling.tensor_cores = target.has_mma() && has_instruction;
       if (tiling.shared_bytes() > target.shared_bytes || tiling.blocks(*product).range().max > INT32_MAX) continue;
+      if (measures && tiling.run() != 8) continue;
       candidates.push_back({tactic_with(tiling), estimate_us(*product, tiling, target)});
     }
     return candidates;
@@ -107,11 +111,13 @@ class TiledFamily final : public Family {
     const DType b_dtype = product.b_operand().type.dtype;
 
     KernelWriter writer("backends/cuda/matrix/tiled.cuh");
-    Epilogue(*choice.problem).write(writer, tiling.warp_columns % 32 == 0 ? 8 : 4, product.columns);
+    Epilogue(*choice.problem).write(writer, tiling.run(), product.columns);
     writer.line("struct Config {{\n  using A = {};\n  using B = {};", type_name(product.dtype()), type_name(b_dtype));
     writer.line("  static constexpr int kWarpsDown = {}, kWarpsAcross = {}, kWarpRows = {}, kWarpColumns = {};",
                 tiling.warps_down, tiling.warps_across, tiling.warp_rows, tiling.warp_columns);
-    writer.line("  static constexpr int kDepthBytes = {}, kStages = {};", tiling.depth_bytes, tiling.stages);
+    const int64_t steps = divide_up(product.taps() * product.channels.range().max, tiling.depth_bytes);
+    writer.line("  static constexpr int kDepthBytes = {}, kStages = {}, kPromotionSteps = {};", tiling.depth_bytes,
+                tiling.stages, product.promotion_steps(steps, tiling.depth_bytes));
     writer.line(
         "  static constexpr bool kTensorCores = {}, kAAligned = {}, kBAligned = {}, kAAlongDepth = {}, kBAlongDepth = "
         "{};",
@@ -135,7 +141,7 @@ class TiledFamily final : public Family {
   }
 
   Blob pack(const Choice& choice, int /*input*/, const Tensor& value) const override {
-    return channels_innermost(Product::of(*choice.problem).value(), value).bytes;
+    return channels_innermost(*choice.problem->core(), value).bytes;
   }
 };
 

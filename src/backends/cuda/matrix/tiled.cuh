@@ -41,15 +41,18 @@ class TiledProduct {
   __forceinline__ void run() const {
     wait_for_previous_kernel(p_);
     const int steps = (g_.taps * g_.channels + kDepth - 1) / kDepth;
-    Sums sums = {};
+    Sums sums = {}, promoted = {};
 #pragma unroll 1
     for (int step = 1 - kStages; step < steps; ++step) {
       if (step >= 0) await_copies<kStages - 2>();
       if (const int ahead = step + kStages - 1; ahead < steps) load_stage(ahead);
       commit_copies();
       if (step >= 0) multiply_stage(sums, stage_of(step));
+      if constexpr (Config::kPromotionSteps > 0) {
+        if ((step + 1) % Config::kPromotionSteps == 0 || step + 1 == steps) promote(promoted, sums);
+      }
     }
-    finish(sums);
+    finish(Config::kPromotionSteps > 0 ? promoted : sums);
   }
 
  private:
@@ -185,23 +188,26 @@ class TiledProduct {
     const int group_column = g_.groups_side_by_side ? group_ * g_.columns : 0;
     const int first_row = first_row_ + warp_row_ + lane_ / 4;
     Status status;
+    const auto locate = [&](int i, int run) {
+      const int column = first_column_ + warp_column_ + (run * 4 + lane_ % 4) * kRun, row = first_row + i * 8;
+      return Run{group_row + row, group_column + column, g_.columns - column, row < g_.rows};
+    };
+    typename Epilogue::Rows rows[2 * kRowBlocks];
+#pragma unroll
+    for (int i = 0; i < 2 * kRowBlocks; ++i) rows[i].load(p_, locate(i, 0).row_exists ? locate(i, 0).row : 0);
 #pragma unroll
     for (int run = 0; run < kWarpColumns / (4 * kRun); ++run) {
-      const int column = first_column_ + warp_column_ + (run * 4 + lane_ % 4) * kRun, count = g_.columns - column;
-      if (count <= 0) break;
-      typename Epilogue::Columns columns;
+      RunColumns<Epilogue> columns;
       typename Epilogue::Elements elements[2 * kRowBlocks];
-      columns.load(p_, 0, group_column + column, count);
+      columns.load(p_, locate(0, run));
 #pragma unroll
       for (int i = 0; i < 2 * kRowBlocks; ++i) {
-        if (first_row + i * 8 < g_.rows)
-          elements[i].load(p_, group_row + first_row + i * 8, group_column + column, count);
+        if (const Run at = locate(i, run); at.exists()) elements[i].load(p_, at.row, at.column, at.count);
       }
 #pragma unroll
       for (int i = 0; i < 2 * kRowBlocks; ++i) {
-        if (first_row + i * 8 >= g_.rows) break;
-        Epilogue::finish(p_, status, group_row + first_row + i * 8, group_column + column, count,
-                         run_of<kRun>(sums[i / 2], i % 2, run), columns, elements[i]);
+        finish_run<Epilogue>(p_, status, locate(i, run), run_of<kRun>(sums[i / 2], i % 2, run), columns, rows[i],
+                             elements[i]);
       }
     }
     status.report(p_);

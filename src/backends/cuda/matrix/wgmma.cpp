@@ -1,10 +1,10 @@
 #include <algorithm>
-#include <cstring>
 #include <ranges>
 
 #include "backends/cuda/matrix/families.h"
 #include "backends/cuda/matrix/instruction.h"
-#include "backends/cuda/matrix/wgmma_tiling.h"
+#include "backends/cuda/matrix/wgmma_cost.h"
+#include "backends/cuda/matrix/wgmma_weights.h"
 
 namespace ingot::cuda {
 namespace {
@@ -28,9 +28,7 @@ bool copy_engine_can_read(const Product& product) {
 
 bool applies(const Product& product, const TacticOptions& options) {
   const DType dtype = product.dtype();
-  // FP8 sums would have to be promoted to FP32 along the way.
-  const bool has_instruction =
-      !ptx_name(dtype).empty() && (dtype != DType::f32 || options.tf32) && (size_of(dtype) > 1 || is_integer(dtype));
+  const bool has_instruction = !ptx_name(dtype).empty() && (dtype != DType::f32 || options.tf32);
   const bool groups_fit =
       product.groups() == 1 || (product.is_convolution() && product.channels.typical() * size_of(dtype) % 32 == 0);
   return has_instruction && groups_fit && product.b_operand().constant && product.channels.typical() > 0 &&
@@ -62,46 +60,65 @@ TensorMap activation_map(const Product& product, const WgmmaLayout& layout) {
   return map;
 }
 
-/// Tensor cores drop the last 13 bits of a float. Rounding first halves the error and removes its bias.
-void round_to_tf32(Blob& floats) {
-  constexpr uint32_t kExponent = 0x7f800000;
-  for (uint32_t& bits : std::span(reinterpret_cast<uint32_t*>(floats.mutable_data()), floats.size() / 4)) {
-    if (((bits + 0x1000) & kExponent) != kExponent && (bits & kExponent) != kExponent) bits += 0x1000;
-  }
+/// Weights past this size would push each other out of the cache before their turn.
+int64_t bytes_to_prefetch(int64_t bytes) { return bytes <= (16 << 20) ? bytes : 0; }
+
+int weights_of(const Product& product, const Node& core) { return product.problem->input_index(core.inputs[1]); }
+
+void write_sequel(KernelWriter& writer, const Product& product, const WgmmaLayout& layout, const Epilogue& epilogue) {
+  const Node& core = *product.sequel;
+  const Dim& columns = core.results[0].shape.back();
+  const auto& sequel = layout.sequel;
+  epilogue.write(writer, sequel.run, columns, "SequelEpilogue");
+  writer.line("struct Sequel {{\n  using Epilogue = SequelEpilogue;");
+  writer.line("  static constexpr bool kExists = true, kSpreadColumns = true, kEarlyElements = false;");
+  writer.line("  static constexpr int kColumns = {}, kResultColumns = {}, kChunkBytes = {}, kStageChunks = {};",
+              sequel.columns, columns.typical(), sequel.chunk_bytes, sequel.stage_chunks);
+  writer.line("  static constexpr int kSteps = {}, kPrefetchBytes = {};", sequel.steps,
+              bytes_to_prefetch(sequel.columns * product.columns.typical() * size_of(core.inputs[1].dtype())));
+  writer.line("  {}",
+              wgmma_function(WgmmaOperands::registers, core.inputs[0].dtype(), core.inputs[1].dtype(), sequel.columns));
+  writer.line("  static auto weights(const Params& p) {{ return {}; }}\n}};",
+              writer.pointer(Address::input(weights_of(product, core)), DType::u8));
 }
 
-/// Lays weights out as the stages hold them, [column tile, chunk, fed column, channel], swizzled and padded with zeros.
-Blob pack_weights(const Product& product, const WgmmaLayout& layout, const Tensor& weights) {
-  constexpr int64_t kPiece = 16;
-  const int64_t columns = product.groups().typical() * product.columns.typical(), width = product.axes.back().kernel;
-  const int64_t tap_bytes = product.channels.typical() * size_of(weights.dtype), taps = product.taps();
-  const int64_t chunks = taps * layout.channel_chunks, chunk_bytes = layout.chunk_bytes, run = layout.run;
-  Blob packed = Blob::allocate(layout.column_tiles * chunks * layout.tile_columns * chunk_bytes);
-  std::byte* to = packed.mutable_data();
-  for (int64_t tile = 0; tile < layout.column_tiles; ++tile) {
-    for (int64_t chunk = 0; chunk < chunks; ++chunk, to += layout.tile_columns * chunk_bytes) {
-      const int64_t tap = chunk / (width * layout.channel_chunks) * width + chunk % width;
-      const int64_t first = chunk / width % layout.channel_chunks * chunk_bytes;
-      for (int64_t fed = 0; fed < layout.tile_columns; ++fed) {
-        const int64_t within = fed & (4 * run - 1);  // As column_of in product.cuh.
-        const int64_t column = tile * layout.tile_columns + fed - within + fed % 8 / 2 * run + within / 8 * 2 + fed % 2;
-        const int64_t available = column < columns ? tap_bytes - first : 0;
-        const int64_t swizzle = (fed * chunk_bytes >> 3) & (chunk_bytes - kPiece);
-        for (int64_t byte = 0; byte < chunk_bytes; byte += kPiece) {
-          std::byte* piece = to + fed * chunk_bytes + (byte ^ swizzle);
-          const int64_t from = (column * taps + tap) * tap_bytes + first + byte;
-          if (byte + kPiece <= available) {
-            std::memcpy(piece, weights.bytes.data() + from, kPiece);
-          } else {
-            std::memset(piece, 0, kPiece);
-            if (byte < available) std::memcpy(piece, weights.bytes.data() + from, available - byte);
-          }
-        }
-      }
-    }
-  }
-  if (weights.dtype == DType::f32) round_to_tf32(packed);
-  return packed;
+void write_config(KernelWriter& writer, Product product, const WgmmaLayout& layout) {
+  product.axes.back().out = product.axes.back().out + layout.margin;
+  const std::pair<std::string_view, int64_t> constants[] = {
+      {"kWarpgroups", layout.warpgroups},
+      {"kRowBlocks", layout.row_blocks},
+      {"kTeams", layout.teams},
+      {"kColumns", layout.tile_columns},
+      {"kSplit", layout.split},
+      {"kPeers", layout.peers},
+      {"kChunkBytes", layout.chunk_bytes},
+      {"kChunkChannels", layout.chunk_channels},
+      {"kChannelChunks", layout.channel_chunks},
+      {"kStageChunks", layout.stage_chunks},
+      {"kStages", layout.stages},
+      {"kSteps", layout.steps},
+      {"kPromotionSteps", layout.promotion_steps},
+      {"kBoxRows", layout.box_rows},
+      {"kPackedColumns", layout.packed_columns},
+      {"kStageBytes", layout.stage_bytes},
+      {"kResidentBytes", layout.resident_bytes},
+      {"kPartialBytes", layout.partial_bytes},
+      {"kPrefetchBytes",
+       bytes_to_prefetch(layout.steps * layout.stage_chunks * layout.packed_columns * layout.chunk_bytes)},
+      {"kSharedRows", layout.shared_rows},
+      {"kMovesRegisters", layout.moves_registers},
+      {"kSpreadColumns", layout.spread_columns},
+      {"kEarlyElements", layout.early_elements}};
+  writer.line("struct Config {{\n  using Epilogue = ::Epilogue;\n  using Sequel = {};",
+              product.sequel ? "::Sequel" : "NoSequel");
+  for (const auto& [name, value] : constants) writer.line("  static constexpr int {} = {};", name, value);
+  writer.line(
+      "  {}\n  {}", geometry_function(product, writer),
+      wgmma_function(WgmmaOperands::shared, product.dtype(), product.b_operand().type.dtype, layout.tile_columns));
+  writer.line("  static auto activations(const Params& p) {{ return {}; }}",
+              writer.tensor_map(activation_map(product, layout)));
+  writer.line("  static auto weights(const Params& p) {{ return {}; }}\n}};",
+              writer.pointer(Address::input(product.b), DType::u8));
 }
 
 class WgmmaFamily final : public Family {
@@ -112,64 +129,45 @@ class WgmmaFamily final : public Family {
                                     const TacticOptions& options) const override {
     const auto product = target.has_wgmma() ? Product::of(problem) : std::nullopt;
     if (!product || !applies(*product, options)) return {};
+    const Epilogues epilogues(*product);
+    const WgmmaCost cost(*product, epilogues, target);
     std::vector<Candidate> candidates;
-    for (const auto& [tiling, estimate_us] : wgmma_tilings(*product, target)) {
-      candidates.push_back({tactic_with(tiling), estimate_us});
+    for (const WgmmaLayout& layout : wgmma_layouts(*product, epilogues, target)) {
+      candidates.push_back({tactic_with(layout), cost.microseconds(layout)});
     }
     return candidates;
   }
 
   std::vector<Launch> launches(const Choice& choice, const Target& target) const override {
-    Product product = Product::of(*choice.problem).value();
-    const Epilogue epilogue(*choice.problem);
-    const WgmmaLayout layout(settings_of<WgmmaTiling>(choice.tactic), product, epilogue);
-    product.axes.back().out = product.axes.back().out + layout.margin;
+    const Product product = Product::of(*choice.problem).value();
+    const Epilogues epilogues(product);
+    const WgmmaLayout layout(settings_of<WgmmaTiling>(choice.tactic), product, epilogues);
 
     KernelWriter writer("backends/cuda/matrix/wgmma.cuh");
-    epilogue.write(writer, static_cast<int>(layout.run), product.columns * product.groups());
-    writer.line("struct Config {{");
-    writer.line(
-        "  static constexpr int kWarpgroups = {}, kRowBlocks = {}, kTeams = {}, kTileColumns = {}, kSplit = {};",
-        layout.warpgroups, layout.row_blocks, layout.teams, layout.tile_columns, layout.split);
-    writer.line("  static constexpr int kChunkBytes = {}, kChunkChannels = {}, kChannelChunks = {}, kStageChunks = {};",
-                layout.chunk_bytes, layout.chunk_channels, layout.channel_chunks, layout.stage_chunks);
-    writer.line("  static constexpr int kStages = {}, kSteps = {}, kBoxRows = {};", layout.stages, layout.steps,
-                layout.box_rows);
-    writer.line(
-        "  static constexpr bool kSharedRows = {}, kMovesRegisters = {}, kEarlyColumns = {}, kEarlyElements = {};",
-        layout.shared_rows != 0, layout.moves_registers, layout.early_columns, layout.early_elements);
-    writer.line("  using Element = {};", type_name(product.dtype()));
-    const NormalizedMatMul* norm = product.normalization();
-    writer.line("  static constexpr bool kNormalizes = {}, kCentered = {};\n  static constexpr float kEpsilon = {:a}f;",
-                norm != nullptr, norm && norm->centered, norm ? static_cast<float>(norm->epsilon) : 0.0F);
-    writer.line(
-        "  {}\n  {}", geometry_function(product, writer),
-        wgmma_function(WgmmaOperands::shared, product.dtype(), product.b_operand().type.dtype, layout.tile_columns));
-    writer.line("  static auto activations(const Params& p) {{ return {}; }}",
-                writer.tensor_map(activation_map(product, layout)));
-    writer.line("  static auto weights(const Params& p) {{ return {}; }}\n}};",
-                writer.pointer(Address::input(product.b), DType::u8));
+    epilogues.first.write(writer, layout.run, product.columns * product.groups());
+    if (epilogues.sequel) write_sequel(writer, product, layout, *epilogues.sequel);
+    write_config(writer, product, layout);
 
-    const int64_t resident = layout.resident_blocks(target);
-    const Dim tiles = ceil_div(product.rows(), layout.tile_rows) * layout.column_tiles;
-    const Launch launch{
-        .name = fmt::format("{}_wgmma_{}x{}", product.core->op.name(), layout.tile_rows, layout.tile_columns),
-        .grid = {layout.split > 1 ? tiles : min(tiles, resident * target.multiprocessors), layout.split, 1},
-        .threads = static_cast<int>(layout.threads),
-        .shared_bytes = static_cast<int>(layout.shared_bytes()),
-        .cluster = {1, static_cast<int>(layout.split), 1}};
-    return {std::move(writer).finish(launch, "WgmmaProduct<Config, Epilogue, Params>(p).run();",
-                                     static_cast<int>(resident))};
+    const Dim jobs = layout.jobs(product.rows_with_margin(layout.margin));
+    const Launch launch{.name = fmt::format("{}_{}wgmma_{}x{}", product.core->op.name(), product.sequel ? "pair_" : "",
+                                            layout.tile_rows, layout.tile_columns),
+                        .grid = {layout.split > 1 ? jobs : min(jobs, layout.most_blocks(target)), layout.split, 1},
+                        .threads = static_cast<int>(layout.threads),
+                        .shared_bytes = static_cast<int>(layout.shared_bytes()),
+                        .cluster = {static_cast<int>(layout.peers), static_cast<int>(layout.split), 1}};
+    return {std::move(writer).finish(launch, "WgmmaProduct<Config, Params>(p).run();",
+                                     static_cast<int>(layout.resident_blocks(target)))};
   }
 
   bool packs(const Choice& choice, int input) const override {
-    return input == choice.problem->input_index(choice.problem->core()->inputs[1]);
+    const Product product = Product::of(*choice.problem).value();
+    return input == product.b || (product.sequel && input == weights_of(product, *product.sequel));
   }
 
-  Blob pack(const Choice& choice, int /*input*/, const Tensor& value) const override {
+  Blob pack(const Choice& choice, int input, const Tensor& value) const override {
     const Product product = Product::of(*choice.problem).value();
-    const WgmmaLayout layout(settings_of<WgmmaTiling>(choice.tactic), product, Epilogue(*choice.problem));
-    return pack_weights(product, layout, channels_innermost(product, value));
+    const WgmmaLayout layout(settings_of<WgmmaTiling>(choice.tactic), product, Epilogues(product));
+    return (input == product.b ? pack_weights : pack_sequel_weights)(product, layout, value);
   }
 };
 

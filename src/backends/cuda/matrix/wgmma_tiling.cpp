@@ -1,7 +1,7 @@
 #include "backends/cuda/matrix/wgmma_tiling.h"
 
 #include <algorithm>
-#include <cmath>
+#include <numeric>
 
 #include "support/rounding.h"
 
@@ -10,13 +10,12 @@ namespace {
 
 constexpr int64_t kRegistersPerMultiprocessor = 65536;
 constexpr int64_t kWorkingRegisters = 40;  // Addresses and temporaries.
-constexpr int64_t kMaxSumRegisters = 128;
+constexpr int64_t kMostRegisters = 232;
 constexpr int64_t kReservedSharedBytes = 1024;  // The driver's, in every block.
 constexpr int64_t kMaxStages = 16;
 
 /// The longest chunk that pads the channels by no more than a third.
 int64_t choose_chunk_bytes(const Product& product) {
-  if (product.normalization()) return 128;
   const int64_t bytes = product.channels.typical() * size_of(product.dtype());
   for (const int64_t chunk : {128, 64}) {
     const bool fits =
@@ -31,144 +30,178 @@ bool can_share_rows(const Product& product) {
   return last.kernel > 1 && last.kernel <= 7 && last.stride == 1 && (last.kernel - 1) * last.dilation <= 16;
 }
 
+int64_t largest_divisor(int64_t number, int64_t limit) {
+  while (number % limit != 0) --limit;
+  return limit;
+}
+
 /// Short chunks go several to a stage, since a stage costs about as much to hand over as a short chunk to multiply.
 int64_t choose_stage_chunks(const Product& product, int64_t chunk_bytes) {
   const int64_t chunks = product.taps() * divide_up(product.channels.typical() * size_of(product.dtype()), chunk_bytes);
-  for (int64_t count = chunk_bytes == 128 ? 1 : 224 / chunk_bytes; count > 1; --count) {
-    if (chunks % count == 0) return count;
-  }
-  return 1;
+  return largest_divisor(chunks, std::max<int64_t>(224 / chunk_bytes, 1));
 }
 
-/// The cost model, in clock cycles of a multiprocessor. Its constants are fitted to the tuner's timings on an H100.
-class CostModel {
- public:
-  CostModel(const Product& product, const Epilogue& epilogue, const Target& target)
-      : target_(target),
-        rows_(product.rows().typical()),
-        line_(std::max<int64_t>(product.axes.back().out.typical(), 1)),
-        memory_us_(product.memory_bytes() / target.bytes_per_us),
-        epilogue_instructions_(epilogue.instructions()),
-        epilogue_bytes_(epilogue.element_bytes() + size_of(product.problem->outputs[0].type.dtype)) {}
-
-  int64_t blocks(const WgmmaLayout& layout) const {
-    return divide_up(rows_ / line_ * (line_ + layout.margin), layout.tile_rows) * layout.column_tiles * layout.split;
+/// The lengths of run that suit a tiling, best first: 16 bytes of result, or else as near to that as the tile divides.
+std::vector<int64_t> choose_runs(const WgmmaTiling& tiling, const Epilogue& epilogue) {
+  const int64_t bytes = epilogue.handed_bytes() > 0 ? epilogue.handed_bytes() : epilogue.stored_bytes();
+  const int64_t shortest = epilogue.measures() ? 8 : epilogue.handed_bytes() == 1 ? 8 : 4;
+  std::vector<int64_t> runs;
+  for (int64_t run = epilogue.measures() ? 8 : std::clamp<int64_t>(16 / bytes, 4, 16); run >= shortest; run /= 2) {
+    const int64_t units = tiling.row_blocks * tiling.tile_columns / (2 * run);
+    if (tiling.tile_columns % (4 * run) != 0 || units % tiling.split != 0) continue;
+    runs.push_back(run);
+    if (run < 16) break;  // Runs of 16 take more registers, so they compete with shorter ones.
   }
+  return runs;
+}
 
-  double microseconds(const WgmmaLayout& layout) const {
-    const auto steps = static_cast<double>(divide_up(layout.steps, layout.split));
-    const auto turns = static_cast<double>(divide_up(blocks(layout), usable_multiprocessors(layout.split)));
-    const double resident = std::min(turns, static_cast<double>(layout.resident_blocks(target_)));
-    const auto columns = static_cast<double>(layout.tile_columns), stages = static_cast<double>(layout.stages);
-    const double elements = static_cast<double>(layout.tile_rows) * columns / static_cast<double>(layout.split);
+class LayoutSearch {
+ public:
+  LayoutSearch(const Product& product, const Epilogues& epilogues, const Target& target)
+      : product_(product), epilogues_(epilogues), target_(target) {}
 
-    // One instruction multiplies 64 rows by 32 bytes. Narrow tiles are bound by reading their operands.
-    const auto instructions =
-        static_cast<double>(layout.stage_chunks * layout.chunk_bytes * layout.tile_rows) / (32 * 64);
-    const double products =
-        steps * instructions * 1.13 * std::max(columns / 2, (layout.normalizes ? 20 : 16) + columns / 4);
-    const double late_steps = turns > resident ? steps : std::max(0.0, steps - stages);
-    const double bytes =
-        steps * static_cast<double>(layout.activation_bytes) + late_steps * static_cast<double>(layout.weight_bytes);
-    const double busy = std::min(1.0, static_cast<double>(blocks(layout)) / target_.multiprocessors);
-    const double loads = bytes / kLoadBytesPerCycle * (1 + kCacheContention * busy);
-    const double main_loop = std::max({products, loads, late_steps / stages / resident * kRefillCycles});
-
-    const double stores = elements * static_cast<double>(epilogue_bytes_) / kStoreBytesPerCycle;
-    const double warps_at_work = std::min(2.0, resident * static_cast<double>(layout.warpgroups * layout.teams));
-    const double epilogue = std::max(stores, elements * epilogue_instructions_ / 128 * 2.26 / warps_at_work) +
-                            kTileCycles + (layout.early_columns ? 0 : kLateColumnsCycles) +
-                            (layout.run < 8 ? kShortRunCycles : 0);
-    double cycles = layout.teams > 1 || resident > 1
-                        ? turns * std::max(main_loop, epilogue) + std::min(main_loop, epilogue)
-                        : turns * (main_loop + epilogue);
-    if (layout.split > 1)
-      cycles += kExchangeCycles + elements * static_cast<double>(layout.split) * 4 / kExchangeBytesPerCycle;
-    if (late_steps > 0) cycles += kLateWeightsCycles;
-    if (resident > 1) cycles += kSharingCycles;
-    return std::cbrt(std::pow(cycles / kCyclesPerUs, 3) + std::pow(1.2 * memory_us_, 3));
+  std::vector<WgmmaLayout> run() && {
+    struct Team {
+      int64_t warpgroups, row_blocks, teams;
+    };
+    constexpr Team kTeams[] = {{1, 1, 1}, {2, 1, 1}, {2, 2, 1}, {1, 1, 2}, {1, 2, 2}};
+    const int64_t columns = product_.columns.typical(), chunk_bytes = choose_chunk_bytes(product_);
+    const int64_t stage_chunks = choose_stage_chunks(product_, chunk_bytes);
+    const bool needs_whole_tiles = product_.groups() != 1 || product_.sequel;
+    for (const int64_t tile_columns : {16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 192, 224, 256}) {
+      if (round_up(columns, tile_columns) > (needs_whole_tiles ? columns : round_up(columns, 32) * 8 / 7)) continue;
+      for (const auto [warpgroups, row_blocks, teams] : kTeams) {
+        if (teams > 1 && product_.sequel) continue;
+        add_splits({warpgroups, row_blocks, teams, tile_columns, 0, chunk_bytes, stage_chunks, 0});
+      }
+    }
+    return std::move(layouts_);
   }
 
  private:
-  static constexpr double kCyclesPerUs = 1750, kCacheContention = 0.17;
-  static constexpr double kLoadBytesPerCycle = 58, kStoreBytesPerCycle = 67, kExchangeBytesPerCycle = 11;
-  static constexpr double kTileCycles = 200, kRefillCycles = 2000, kExchangeCycles = 700, kSharingCycles = 300;
-  static constexpr double kLateWeightsCycles = 200, kLateColumnsCycles = 3000, kShortRunCycles = 110;
-
-  /// A cluster stays within one group of multiprocessors, which leaves some of each group over.
-  int64_t usable_multiprocessors(int64_t split) const { return target_.multiprocessors - (split > 2 ? 12 : 0); }
-
-  const Target& target_;
-  int64_t rows_, line_;
-  double memory_us_;
-  int epilogue_instructions_;
-  int64_t epilogue_bytes_;
-};
-
-/// Appends `tiling` with as many stages as fit when one, two or four blocks share a multiprocessor.
-void add_depths(WgmmaLayout layout, const CostModel& model, const Target& target, std::vector<RatedTiling>& tilings) {
-  const int64_t blocks = model.blocks(layout), steps = divide_up(layout.steps, layout.split);
-  const bool one_turn = blocks <= target.multiprocessors;
-  if (layout.run == 0 || layout.steps < layout.split || (layout.teams > 1 && one_turn)) return;
-  if (layout.split > 1 && blocks > 2 * target.multiprocessors) return;
-
-  layout.stages = 0;
-  const int64_t fixed = layout.shared_bytes() + kReservedSharedBytes + 16 * kMaxStages;
-  const int64_t useful = std::min(kMaxStages, one_turn || layout.split > 1 ? steps : std::max<int64_t>(4, 4 * steps));
-  for (const int64_t sharing : {4, 2, 1}) {
-    const int64_t room = (target.shared_bytes + kReservedSharedBytes) / sharing - fixed;
-    const int64_t stages = std::min(useful, room / (layout.activation_bytes + layout.weight_bytes));
-    if (stages <= layout.stages || stages < std::min<int64_t>(steps, sharing == 1 ? 2 : 3)) continue;
-    // Over many turns, a shallower ring is worth having only if it lets more blocks in.
-    const int64_t resident = layout.stages > 0 && !one_turn ? layout.resident_blocks(target) : 0;
-    layout.stages = stages;
-    if (layout.resident_blocks(target) == resident) tilings.pop_back();
-    tilings.push_back({layout, model.microseconds(layout)});
+  void add_splits(WgmmaTiling tiling) {
+    for (const int64_t split : {1, 2, 3, 4, 6, 8}) {
+      if (split > 1 && (tiling.teams * tiling.row_blocks > 1 || product_.sequel)) return;
+      tiling.split = split;
+      for (const int64_t run : choose_runs(tiling, epilogues_.first)) {
+        tiling.run = run;
+        add_ways_for_weights(tiling);
+        if (!can_share_rows(product_)) continue;
+        WgmmaTiling sharing = tiling;
+        sharing.shared_rows = 1;
+        sharing.stage_chunks = product_.axes.back().kernel;
+        add_ways_for_weights(sharing);
+      }
+    }
   }
-}
+
+  void add_ways_for_weights(WgmmaTiling tiling) {
+    const WgmmaLayout plain(tiling, product_, epilogues_);
+    const int64_t blocks = plain.jobs(product_.rows_with_margin(plain.margin)).typical() * plain.split;
+    const bool one_turn = blocks <= target_.multiprocessors;
+    if (!plain.fits_registers || plain.steps < plain.split || (plain.teams > 1 && one_turn)) return;
+    if (plain.split > 1 && blocks > 2 * target_.multiprocessors) return;
+    add_depths(plain, one_turn);
+    if (plain.split > 1 || 4 * blocks < 3 * target_.multiprocessors) return;
+    tiling.peers = 2;
+    if (plain.tile_rows >= 128 && plain.tile_columns >= 96) add_depths({tiling, product_, epilogues_}, one_turn);
+    tiling.peers = 1;
+    tiling.resident_weights = 1;
+    const bool keeps_columns = !product_.sequel && plain.column_tiles <= target_.multiprocessors / 4;
+    if (keeps_columns && !one_turn) add_depths({tiling, product_, epilogues_}, one_turn);
+  }
+
+  /// Appends `layout` with as many stages as fit when one, two or four blocks share a multiprocessor.
+  void add_depths(WgmmaLayout layout, bool one_turn) {
+    const int64_t own_steps = divide_up(layout.steps, layout.split);
+    const int64_t steps = product_.sequel ? layout.column_tiles * (own_steps + layout.sequel.steps) : own_steps;
+    const int64_t fixed = layout.shared_bytes() + kReservedSharedBytes + 16 * kMaxStages;
+    const int64_t useful = std::min(kMaxStages, one_turn || layout.split > 1 ? steps : std::max<int64_t>(8, 4 * steps));
+    for (const int64_t sharing : {4, 2, 1}) {
+      const int64_t room = (target_.shared_bytes + kReservedSharedBytes) / sharing - fixed;
+      const int64_t stages = std::min(useful, room / layout.stage_bytes);
+      const int64_t fewest = layout.resident_weights ? 3 : std::min<int64_t>(steps, sharing == 1 ? 2 : 3);
+      if (stages <= layout.stages || stages < fewest) continue;
+      // Over many turns, a shallower ring is worth having only if it lets more blocks in.
+      const int64_t resident = layout.stages > 0 && !one_turn ? layout.resident_blocks(target_) : 0;
+      layout.stages = stages;
+      if (layout.resident_blocks(target_) == resident) layouts_.pop_back();
+      layouts_.push_back(layout);
+    }
+  }
+
+  const Product& product_;
+  const Epilogues& epilogues_;
+  const Target& target_;
+  std::vector<WgmmaLayout> layouts_;
+};
 
 }  // namespace
 
-WgmmaLayout::WgmmaLayout(const WgmmaTiling& tiling, const Product& product, const Epilogue& epilogue)
+Epilogues::Epilogues(const Product& product) : first(*product.problem, *product.core) {
+  if (product.sequel) sequel.emplace(*product.problem, *product.sequel);
+}
+
+WgmmaLayout::WgmmaLayout(const WgmmaTiling& tiling, const Product& product, const Epilogues& epilogues)
     : WgmmaTiling(tiling) {
   const Product::Axis& last = product.axes.back();
+  const int64_t columns = product.groups().typical() * product.columns.typical();
   tile_rows = 64 * warpgroups * row_blocks;
   margin = shared_rows ? (last.kernel - 1) * last.dilation : 0;
   box_rows = tile_rows + round_up(margin, 8);
   chunk_channels = chunk_bytes / size_of(product.dtype());
   channel_chunks = divide_up(product.channels.typical(), chunk_channels);
   steps = product.taps() * channel_chunks / stage_chunks;
-  column_tiles = divide_up(product.groups().typical() * product.columns.typical(), tile_columns);
+  promotion_steps = product.promotion_steps(divide_up(steps, split), stage_chunks * chunk_channels);
+  column_tiles = divide_up(columns, tile_columns);
+  packed_columns = round_up(columns, 4 * run);
   activation_bytes = (shared_rows ? 1 : stage_chunks) * box_rows * chunk_bytes;
   weight_bytes = stage_chunks * tile_columns * chunk_bytes;
+  stage_bytes = activation_bytes + (resident_weights ? 0 : weight_bytes);
+  resident_bytes = resident_weights ? steps * weight_bytes : 0;
+  partial_bytes = split > 1 ? tile_rows * tile_columns * 4 : 0;
+  if (epilogues.sequel) lay_out_sequel(product, epilogues);
+  assign_registers(epilogues);
+}
 
-  auto divides = [&](int64_t length) {
-    return tile_columns % (4 * length) == 0 && row_blocks * tile_columns / (2 * length) % split == 0;
-  };
-  run = divides(8) ? 8 : divides(4) ? 4 : 0;
+void WgmmaLayout::lay_out_sequel(const Product& product, const Epilogues& epilogues) {
+  const int64_t depth_bytes = tile_columns * epilogues.first.handed_bytes();
+  sequel.run = epilogues.sequel.value().stored_bytes() > 2 ? 4 : 8;
+  sequel.columns = round_up(product.sequel->results[0].shape.back().typical(), 4 * sequel.run);
+  sequel.chunk_bytes = std::gcd<int64_t>(128, depth_bytes);
+  const int64_t chunks = depth_bytes / sequel.chunk_bytes, bytes = sequel.columns * sequel.chunk_bytes;
+  stage_bytes = round_up(std::max(stage_bytes, bytes), 1024);
+  sequel.stage_chunks = largest_divisor(chunks, stage_bytes / bytes);
+  sequel.steps = chunks / sequel.stage_chunks;
+}
 
-  // The epilogue's operands are loaded ahead of the products as far as registers allow, the slowest to arrive first.
-  const int64_t sums = row_blocks * tile_columns / 2, own = sums / split;
+/// The epilogue's operands are loaded ahead of the products as far as registers allow.
+void WgmmaLayout::assign_registers(const Epilogues& epilogues) {
+  const Epilogue& epilogue = epilogues.first;
+  const int64_t sums = row_blocks * tile_columns / 2, own = sums / split, consumers = warpgroups * teams;
   const int64_t for_elements = own * epilogue.element_bytes() / 4;
   const int64_t for_columns = (split > 1 ? own : tile_columns / 4) * epilogue.column_bytes() / 4;
-  const int64_t consumers = warpgroups * teams;
-  normalizes = product.normalization() != nullptr;
-  moves_registers = consumers > 1 && !normalizes && sums + for_elements + kWorkingRegisters > 152;
-  const int64_t limit = moves_registers              ? 232
-                        : consumers + normalizes > 2 ? 128
-                        : consumers + normalizes > 1 ? 168
-                                                     : 200;
-  registers = sums + kWorkingRegisters;
-  early_elements = registers + for_elements <= limit;
+  const int64_t for_spread_columns = (divide_up(tile_columns, 128) * 4 + run - 8) * epilogue.column_bytes() / 4;
+
+  registers =
+      kWorkingRegisters + sums + (promotion_steps > 0 ? sums : 0) + (epilogue.standardizes() ? 4 * row_blocks : 0);
+  if (epilogues.sequel) {
+    registers += row_blocks * sequel.columns / 2 + divide_up(sequel.columns, 128) * epilogues.sequel->column_bytes();
+  }
+  moves_registers = consumers > 1 && registers + for_elements + for_spread_columns > 160;
+  threads = 128 * consumers + (moves_registers ? 128 : 32);
+  const int64_t limit = consumers > 1 && !moves_registers ? 168 : kMostRegisters;
+  early_elements = registers + for_elements + for_spread_columns <= limit;
   if (early_elements) registers += for_elements;
-  early_columns = registers + for_columns <= limit && for_columns <= 32;
-  if (early_columns) registers += for_columns;
-  threads = 128 * (consumers + normalizes) + (moves_registers ? 128 : 32);
+  spread_columns = registers + for_columns > limit || for_columns > 32;
+  // The blocks of a split learn their columns at run time, and so can choose among lanes but not among registers.
+  fits_registers =
+      registers <= limit && sums <= (consumers > 1 ? 192 : 128) && !(spread_columns && split > 1 && tile_columns > 128);
+  registers += spread_columns ? for_spread_columns : for_columns;
 }
 
 int64_t WgmmaLayout::shared_bytes() const {
-  const int64_t exchange = split > 1 ? tile_rows * tile_columns * 4 : normalizes ? 8 * tile_rows : 0;
-  return 1024 + stages * (activation_bytes + weight_bytes) + exchange + (2 * stages + 2) * 8;
+  return 1024 + stages * stage_bytes + resident_bytes + partial_bytes + (2 * stages + 2) * 8;
 }
 
 int64_t WgmmaLayout::resident_blocks(const Target& target) const {
@@ -179,35 +212,17 @@ int64_t WgmmaLayout::resident_blocks(const Target& target) const {
   return std::clamp<int64_t>(std::min(by_registers, by_memory), 1, 4);
 }
 
-std::vector<RatedTiling> wgmma_tilings(const Product& product, const Target& target) {
-  struct Team {
-    int64_t warpgroups, row_blocks, teams;
-  };
-  constexpr Team kTeams[] = {{1, 1, 1}, {2, 1, 1}, {2, 2, 1}, {1, 1, 2}, {1, 2, 2}};
-  const Epilogue epilogue(*product.problem);
-  const CostModel model(product, epilogue, target);
-  const int64_t columns = product.columns.typical(), chunk_bytes = choose_chunk_bytes(product);
-  const int64_t stage_chunks = choose_stage_chunks(product, chunk_bytes);
+Dim WgmmaLayout::jobs(const Dim& rows) const {
+  return ceil_div(rows, tile_rows * peers) * peers * (sequel.steps > 0 ? 1 : column_tiles);
+}
 
-  std::vector<RatedTiling> tilings;
-  for (const int64_t tile_columns : {16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 192, 224, 256}) {
-    const int64_t padded = round_up(columns, tile_columns);
-    if (product.groups() != 1 ? padded != columns : padded > round_up(columns, 32) * 8 / 7) continue;
-    for (const auto [warpgroups, row_blocks, teams] : kTeams) {
-      if (row_blocks * tile_columns / 2 > kMaxSumRegisters) continue;
-      if (product.normalization() && (teams * row_blocks > 1 || warpgroups * tile_columns > 256)) continue;
-      for (const int64_t split : {1, 2, 3, 4, 6, 8}) {
-        if (split > 1 && (teams * row_blocks > 1 || product.normalization())) break;
-        WgmmaTiling tiling{warpgroups, row_blocks, teams, tile_columns, chunk_bytes, stage_chunks, 0, split, 0};
-        add_depths({tiling, product, epilogue}, model, target, tilings);
-        if (!can_share_rows(product)) continue;
-        tiling.shared_rows = 1;
-        tiling.stage_chunks = product.axes.back().kernel;
-        add_depths({tiling, product, epilogue}, model, target, tilings);
-      }
-    }
-  }
-  return tilings;
+int64_t WgmmaLayout::most_blocks(const Target& target) const {
+  const int64_t multiple = resident_weights ? column_tiles : peers;
+  return resident_blocks(target) * target.multiprocessors / multiple * multiple;
+}
+
+std::vector<WgmmaLayout> wgmma_layouts(const Product& product, const Epilogues& epilogues, const Target& target) {
+  return LayoutSearch(product, epilogues, target).run();
 }
 
 }  // namespace ingot::cuda
