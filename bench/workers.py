@@ -86,7 +86,15 @@ class Workers(Generic[Case]):
                     self._take_case(worker, timing)
                 elif worker.seconds >= self._limit_s:
                     self._give_up(worker, worker.unprepared, f"it was not ready after {self._limit_s:g} s")
+        self._suspend_all()
+
+    def _suspend_all(self) -> None:
+        """Waits for each to stop: one that is inside the GPU's driver goes on using the GPU until it returns."""
         self._signal_all(signal.SIGSTOP)
+        for worker in self._workers:
+            assert worker.process.pid
+            with contextlib.suppress(ChildProcessError):
+                os.waitid(os.P_PID, worker.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
     def _signal_all(self, number: int) -> None:
         for worker in self._workers:
@@ -119,7 +127,7 @@ class Workers(Generic[Case]):
             self._go_on(worker)
 
     def _time_held(self, workers: list[Worker[Case]]) -> None:
-        self._signal_all(signal.SIGSTOP)
+        self._suspend_all()
         for worker in workers:
             worker.signal(signal.SIGCONT)
             try:

@@ -53,12 +53,11 @@ def check_all(args: argparse.Namespace, trtexec: Trtexec, samples: Samples) -> b
 
 
 def recorded_peers(path: Path, timing: Timing) -> dict[str, float]:
-    """Each peer's best time, among the rows whose output was as right as Ingot's must be."""
+    """Each peer's best time. 8-bit engines are compared with FP16."""
     precision = "fp16" if timing.precision in QUANTIZED else timing.precision
     best: dict[str, float] = {}
     for row in map(json.loads, path.read_text().splitlines()):
-        is_same_case = (row["model"], row["batch"], row["precision"]) == (timing.model, timing.batch, precision)
-        if is_same_case and row["relative_error"] <= TOLERANCES[precision]:
+        if (row["model"], row["batch"], row["precision"]) == (timing.model, timing.batch, precision):
             best[row["peer"]] = min(row["ms"], best.get(row["peer"], math.inf))
     return best
 
