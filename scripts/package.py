@@ -19,6 +19,10 @@ PRODUCT = ["bin/trtexec", "lib/libingot.so", "lib/libingot_onnx.so", "lib/libing
 LINK_NAMES = {
     "libnvinfer.so": "libingot.so",
     "libnvinfer_plugin.so": "libingot.so",
+    "libnvinfer_vc_plugin.so": "libingot.so",
+    "libnvinfer_dispatch.so": "libingot.so",
+    "libnvinfer_lean.so": "libingot.so",
+    "libnvparsers.so": "libingot.so",
     "libnvonnxparser.so": "libingot_onnx.so",
 }
 MODULE = BUILD / "python/ingotrt"
