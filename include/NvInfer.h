@@ -43,6 +43,7 @@ enum class BuilderFlag : int32_t {
   kSTRICT_TYPES = 31,
   kWEIGHTLESS = kSTRIP_PLAN,
 };
+INGOT_ENUM_MAX(BuilderFlag, kDISTRIBUTIVE_INDEPENDENCE)
 /// Bit i stands for the BuilderFlag of value i.
 using BuilderFlags = uint32_t;
 
@@ -61,9 +62,16 @@ enum class PreviewFeature : int32_t {
   kRUNTIME_ACTIVATION_RESIZE_10_10,
   kFASTER_DYNAMIC_SHAPES_0805,
   kDISABLE_EXTERNAL_TACTIC_SOURCES_FOR_CORE_0805,
+  kMULTIDEVICE_RUNTIME_10_16,
 };
 
 enum class DeviceType : int32_t { kGPU, kDLA };
+enum class RuntimePlatform : int32_t { kSAME_AS_BUILD, kWINDOWS_AMD64 };
+enum class TilingOptimizationLevel : int32_t { kNONE, kFAST, kMODERATE, kFULL };
+
+/// Bit positions. Ingot always calibrates before it fuses.
+enum class QuantizationFlag : int32_t { kCALIBRATE_BEFORE_FUSION };
+using QuantizationFlags = uint32_t;
 
 /// The tuner's decisions, which later builds reuse. Builds on several threads may share one.
 class ITimingCache {
@@ -138,7 +146,7 @@ class IBuilderConfig {
   virtual void setPreviewFeature(PreviewFeature feature, bool enabled) noexcept = 0;
   virtual bool getPreviewFeature(PreviewFeature feature) const noexcept = 0;
 
-  // ---- The build fails if these ask for a DLA, the safety runtime or embedded libraries
+  // ---- The build fails if these ask for a DLA or the safety runtime
 
   virtual void setEngineCapability(EngineCapability capability) noexcept = 0;
   virtual EngineCapability getEngineCapability() const noexcept = 0;
@@ -148,7 +156,30 @@ class IBuilderConfig {
   virtual int32_t getDLACore() const noexcept = 0;
   virtual void setDeviceType(ILayer const* layer, DeviceType type) noexcept = 0;
   bool canRunOnDLA(ILayer const* /*layer*/) const noexcept { return false; }
+
+  // ---- Plugin libraries that the engine is to hold, and to load when it is loaded
+
   virtual void setPluginsToSerialize(char const* const* paths, int32_t count) noexcept = 0;
+  virtual int32_t getNbPluginsToSerialize() const noexcept = 0;
+  virtual char const* getPluginToSerialize(int32_t index) const noexcept = 0;
+
+  // ---- More that is kept and reported back. The build fails for a platform other than this one.
+
+  virtual void setRuntimePlatform(RuntimePlatform platform) noexcept = 0;
+  virtual RuntimePlatform getRuntimePlatform() const noexcept = 0;
+  virtual DeviceType getDeviceType(ILayer const* layer) const noexcept = 0;
+  virtual void setQuantizationFlags(QuantizationFlags flags) noexcept = 0;
+  virtual QuantizationFlags getQuantizationFlags() const noexcept = 0;
+  void setQuantizationFlag(QuantizationFlag flag) noexcept { setQuantizationFlags(getQuantizationFlags() | bit(flag)); }
+  void clearQuantizationFlag(QuantizationFlag flag) noexcept {
+    setQuantizationFlags(getQuantizationFlags() & ~bit(flag));
+  }
+  bool getQuantizationFlag(QuantizationFlag flag) const noexcept { return (getQuantizationFlags() & bit(flag)) != 0; }
+
+  // Hints that do not apply: the optimization level alone says how much is timed.
+  void setMaxNbTactics(int32_t /*count*/) noexcept {}
+  bool setTilingOptimizationLevel(TilingOptimizationLevel /*level*/) noexcept { return true; }
+  bool setL2LimitForTiling(int64_t /*bytes*/) noexcept { return true; }
 
   // ---- TensorRT 7 and 8
 
@@ -157,7 +188,10 @@ class IBuilderConfig {
   void setMinTimingIterations(int32_t /*count*/) noexcept {}
 
  private:
-  static BuilderFlags bit(BuilderFlag flag) noexcept { return 1U << static_cast<uint32_t>(flag); }
+  template <typename Flag>
+  static uint32_t bit(Flag flag) noexcept {
+    return 1U << static_cast<uint32_t>(flag);
+  }
 };
 
 class IBuilder : public IReporting {
@@ -202,6 +236,12 @@ class IBuilder : public IReporting {
   void setInt8Mode(bool on) noexcept { setDefaultFlag(BuilderFlag::kINT8, on); }
   void setStrictTypeConstraints(bool on) noexcept { setDefaultFlag(BuilderFlag::kSTRICT_TYPES, on); }
 
+  // ---- Later releases of 10
+
+  virtual bool buildSerializedNetworkToStream(INetworkDefinition& network, IBuilderConfig& config,
+                                              IStreamWriter& writer) noexcept = 0;
+  virtual int32_t getMaxThreads() const noexcept = 0;
+
  private:
   void setDefaultFlag(BuilderFlag flag, bool on) noexcept {
     on ? getDefaultConfig().setFlag(flag) : getDefaultConfig().clearFlag(flag);
@@ -216,5 +256,8 @@ namespace nvinfer1 {
 
 /// The logger must outlive the builder and all that comes from it.
 inline IBuilder* createInferBuilder(ILogger& logger) noexcept { return ingotCreateBuilder(&logger); }
+inline IPluginRegistry* getBuilderPluginRegistry(EngineCapability /*capability*/) noexcept {
+  return ingotGetPluginRegistry();
+}
 
 }  // namespace nvinfer1

@@ -58,10 +58,18 @@ enum class LayerType : int32_t {
   kSQUEEZE,
   kUNSQUEEZE,
   kCUMULATIVE,
+  kDYNAMIC_QUANTIZE,  ///< No layer has this type, nor the next.
+  kATTENTION_INPUT,
+  kATTENTION_OUTPUT,
+  kROTARY_EMBEDDING,  ///< No layer has this type, nor the next three.
+  kKVCACHE_UPDATE,
+  kMOE,
+  kDIST_COLLECTIVE,
   kFULLY_CONNECTED = 100,
-  kRNN_V2 = 101,     ///< No layer has this type.
-  kONNX_NODE = 102,  ///< A node of a parsed model: a plain ILayer.
+  kRNN_V2 = 101,
+  kONNX_NODE = 102,  ///< A node of a parsed model that no one layer of the others matches: a plain ILayer.
 };
+INGOT_ENUM_MAX(LayerType, kDIST_COLLECTIVE)
 
 enum class ActivationType : int32_t {
   kRELU,
@@ -79,6 +87,7 @@ enum class ActivationType : int32_t {
   kGELU_ERF,
   kGELU_TANH,
 };
+INGOT_ENUM_MAX(ActivationType, kGELU_TANH)
 
 enum class ElementWiseOperation : int32_t {
   kSUM,
@@ -146,6 +155,14 @@ enum class FillOperation : int32_t { kLINSPACE, kRANDOM_UNIFORM, kRANDOM_NORMAL 
 enum class BoundingBoxFormat : int32_t { kCORNER_PAIRS, kCENTER_SIZES };
 enum class LoopOutput : int32_t { kLAST_VALUE, kCONCATENATE, kREVERSE };
 enum class TripLimit : int32_t { kCOUNT, kWHILE };
+enum class AttentionNormalizationOp : int32_t { kNONE, kSOFTMAX };
+
+enum class RNNOperation : int32_t { kRELU, kTANH, kLSTM, kGRU };
+enum class RNNDirection : int32_t { kUNIDIRECTION, kBIDIRECTION };
+/// kSKIP adds the input to the first layer's gates as it is, with no weights.
+enum class RNNInputMode : int32_t { kLINEAR, kSKIP };
+/// An LSTM has kINPUT, kOUTPUT, kFORGET and kCELL; a GRU kUPDATE, kRESET and kHIDDEN; the others kINPUT alone.
+enum class RNNGateType : int32_t { kINPUT, kOUTPUT, kFORGET, kUPDATE, kRESET, kCELL, kHIDDEN };
 
 /// What is read beyond the edge of a tensor.
 enum class SampleMode : int32_t { kSTRICT_BOUNDS, kWRAP, kCLAMP, kFILL, kREFLECT, kDEFAULT = kSTRICT_BOUNDS };

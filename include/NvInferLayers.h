@@ -30,7 +30,7 @@ class ITensor {
   /// On an input or output of the network, this sets the type in the caller's buffer.
   virtual void setType(DataType type) noexcept = 0;
   virtual DataType getType() const noexcept = 0;
-  /// The build fails unless kLINEAR is among them.
+  /// For an input or output of the network. It gets kLINEAR if that is among them, and else the first.
   virtual void setAllowedFormats(TensorFormats formats) noexcept = 0;
   virtual TensorFormats getAllowedFormats() const noexcept = 0;
 
@@ -40,6 +40,10 @@ class ITensor {
   virtual void resetDynamicRange() noexcept = 0;
   virtual float getDynamicRangeMax() const noexcept = 0;
   float getDynamicRangeMin() const noexcept { return -getDynamicRangeMax(); }
+
+  /// Shape tensors are on the host and all others on the device. Asking for anything else fails the build.
+  virtual void setLocation(TensorLocation location) noexcept = 0;
+  bool getBroadcastAcrossBatch() const noexcept { return false; }
 
  protected:
   virtual ~ITensor() = default;
@@ -359,6 +363,72 @@ class INMSLayer : public ILayer {
   /// Only so many of the best candidates of each image are looked at.
   virtual void setTopKBoxLimit(int32_t limit) noexcept = 0;
   virtual int32_t getTopKBoxLimit() const noexcept = 0;
+};
+
+/// softmax(query key^T + mask) value, with no scale. Inputs 0 to 2 are [batch, heads, length, size]; the key and the
+/// value may have fewer heads, which groups of the query's then share.
+class IAttention {
+ public:
+  /// Floats are added to the scores. Of booleans, false hides a key.
+  virtual bool setMask(ITensor& mask) noexcept = 0;
+  virtual ITensor* getMask() noexcept = 0;
+  /// Query i then sees the keys up to i.
+  virtual bool setCausal(bool causal) noexcept = 0;
+  virtual bool getCausal() const noexcept = 0;
+  virtual bool setNormalizationOperation(AttentionNormalizationOp operation) noexcept = 0;
+  virtual AttentionNormalizationOp getNormalizationOperation() const noexcept = 0;
+  /// Kept and reported back: attention that has no fused kernel is always decomposed.
+  virtual bool setDecomposable(bool decomposable) noexcept = 0;
+  virtual bool getDecomposable() const noexcept = 0;
+
+  virtual bool setInput(int32_t index, ITensor& tensor) noexcept = 0;
+  virtual int32_t getNbInputs() const noexcept = 0;
+  virtual ITensor* getInput(int32_t index) const noexcept = 0;
+  int32_t getNbOutputs() const noexcept { return 1; }
+  virtual ITensor* getOutput(int32_t index) const noexcept = 0;
+  virtual bool setName(char const* name) noexcept = 0;
+  virtual char const* getName() const noexcept = 0;
+
+ protected:
+  virtual ~IAttention() = default;
+};
+
+class IAttentionBoundaryLayer : public ILayer {
+ public:
+  virtual IAttention* getAttention() const noexcept = 0;
+};
+class IAttentionInputLayer : public IAttentionBoundaryLayer {};
+/// The one layer that stands for an attention in the network's list.
+class IAttentionOutputLayer : public IAttentionBoundaryLayer {};
+
+/// TensorRT 8's recurrent layer. The input is [batch..., steps, size]. Outputs: the last layer's hidden states
+/// [batch..., steps, directions * hidden], and the final hidden and, of an LSTM, cell states
+/// [batch..., layers * directions, hidden]. With two directions, index 2 * i + 1 is layer i's backward one.
+class IRNNv2Layer : public ILayer {
+ public:
+  virtual int32_t getLayerCount() const noexcept = 0;
+  virtual int32_t getHiddenSize() const noexcept = 0;
+  virtual int32_t getMaxSeqLength() const noexcept = 0;
+  virtual RNNOperation getOperation() const noexcept = 0;
+  virtual void setDirection(RNNDirection direction) noexcept = 0;
+  virtual RNNDirection getDirection() const noexcept = 0;
+  virtual void setInputMode(RNNInputMode mode) noexcept = 0;
+  virtual RNNInputMode getInputMode() const noexcept = 0;
+
+  /// [hidden, input size] for the input if `isW`, and else [hidden, hidden] for the state.
+  virtual void setWeightsForGate(int32_t index, RNNGateType gate, bool isW, Weights weights) noexcept = 0;
+  virtual Weights getWeightsForGate(int32_t index, RNNGateType gate, bool isW) const noexcept = 0;
+  virtual void setBiasForGate(int32_t index, RNNGateType gate, bool isW, Weights bias) noexcept = 0;
+  virtual Weights getBiasForGate(int32_t index, RNNGateType gate, bool isW) const noexcept = 0;
+
+  /// The states start from zeros by default.
+  void setHiddenState(ITensor& state) noexcept { setInput(1, state); }
+  ITensor* getHiddenState() const noexcept { return getInput(1); }
+  void setCellState(ITensor& state) noexcept { setInput(2, state); }
+  ITensor* getCellState() const noexcept { return getInput(2); }
+  /// One for each item of the batch. The output is zero beyond it.
+  void setSequenceLengths(ITensor& lengths) noexcept { setInput(3, lengths); }
+  ITensor* getSequenceLengths() const noexcept { return getInput(3); }
 };
 
 // ---- Moving data

@@ -96,6 +96,7 @@ class INetworkDefinition : public IReporting {
     return (getFlags() >> static_cast<uint32_t>(flag) & 1U) != 0;
   }
   virtual bool hasImplicitBatchDimension() const noexcept = 0;
+  bool hasExplicitPrecision() const noexcept { return getFlag(NetworkDefinitionCreationFlag::kEXPLICIT_PRECISION); }
 
   /// -1 makes an axis dynamic; the build then needs an optimization profile.
   virtual ITensor* addInput(char const* name, DataType type, Dims const& dims) noexcept = 0;
@@ -107,6 +108,10 @@ class INetworkDefinition : public IReporting {
   bool markOutputForShapes(ITensor& tensor) noexcept {
     markOutput(tensor);
     return tensor.isNetworkOutput();
+  }
+  bool unmarkOutputForShapes(ITensor& tensor) noexcept {
+    unmarkOutput(tensor);
+    return true;
   }
   virtual int32_t getNbOutputs() const noexcept = 0;
   virtual ITensor* getOutput(int32_t index) const noexcept = 0;
@@ -190,6 +195,8 @@ class INetworkDefinition : public IReporting {
 
   virtual IFullyConnectedLayer* addFullyConnected(ITensor& input, int64_t nbOutputs, Weights kernel,
                                                   Weights bias) noexcept = 0;
+  virtual IRNNv2Layer* addRNNv2(ITensor& input, int32_t layerCount, int32_t hiddenSize, int32_t maxSeqLength,
+                                RNNOperation op) noexcept = 0;
   IConvolutionLayer* addConvolution(ITensor& input, int64_t nbOutputMaps, DimsHW const& kernelSize, Weights kernel,
                                     Weights bias) noexcept {
     return addConvolutionNd(input, nbOutputMaps, kernelSize, kernel, bias);
@@ -204,6 +211,16 @@ class INetworkDefinition : public IReporting {
   IPaddingLayer* addPadding(ITensor& input, DimsHW const& before, DimsHW const& after) noexcept {
     return addPaddingNd(input, before, after);
   }
+
+  // ---- Later releases of 10
+
+  virtual IAttention* addAttention(ITensor& query, ITensor& key, ITensor& value, AttentionNormalizationOp op,
+                                   bool causal) noexcept = 0;
+
+  /// Keeps a tensor in memory, for the IDebugListener of a context.
+  virtual bool markDebug(ITensor& tensor) noexcept = 0;
+  virtual bool unmarkDebug(ITensor& tensor) noexcept = 0;
+  virtual bool isDebugTensor(ITensor const& tensor) const noexcept = 0;
 };
 
 }  // namespace nvinfer1

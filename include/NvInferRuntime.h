@@ -11,11 +11,17 @@ class ICudaEngine;
 class IExecutionContext;
 
 enum class OptProfileSelector : int32_t { kMIN = 0, kOPT = 1, kMAX = 2 };
+INGOT_ENUM_MAX(OptProfileSelector, kMAX)
 enum class EngineCapability : int32_t { kSTANDARD = 0, kSAFETY = 1, kDLA_STANDALONE = 2, kDEFAULT = kSTANDARD };
 enum class HardwareCompatibilityLevel : int32_t { kNONE = 0, kAMPERE_PLUS = 1, kSAME_COMPUTE_CAPABILITY = 2 };
 enum class LayerInformationFormat : int32_t { kONELINE = 0, kJSON = 1 };
 enum class ExecutionContextAllocationStrategy : int32_t { kSTATIC = 0, kON_PROFILE_CHANGE = 1, kUSER_MANAGED = 2 };
 enum class WeightsRole : int32_t { kKERNEL = 0, kBIAS = 1, kSHIFT = 2, kSCALE = 3, kCONSTANT = 4, kANY = 5 };
+INGOT_ENUM_MAX(WeightsRole, kANY)
+
+/// Bit positions. Ingot writes no temporary files.
+enum class TempfileControlFlag : int32_t { kALLOW_IN_MEMORY_FILES, kALLOW_TEMPORARY_FILES };
+using TempfileControlFlags = uint32_t;
 
 enum class ProfilingVerbosity : int32_t {
   kLAYER_NAMES_ONLY = 0,
@@ -27,6 +33,7 @@ enum class ProfilingVerbosity : int32_t {
 
 /// kCUBLAS_LT and kCUDNN let those libraries compete in the tuner. The others have no effect.
 enum class TacticSource : int32_t { kCUBLAS, kCUBLAS_LT, kCUDNN, kEDGE_MASK_CONVOLUTIONS, kJIT_CONVOLUTIONS };
+INGOT_ENUM_MAX(TacticSource, kJIT_CONVOLUTIONS)
 /// Bit i stands for the TacticSource of value i.
 using TacticSources = uint32_t;
 
@@ -48,6 +55,8 @@ class IOptimizationProfile {
 
   /// Whether every input that it names has min <= opt <= max.
   virtual bool isValid() const noexcept = 0;
+  /// A hint that does not apply.
+  bool setExtraMemoryTarget(float share) noexcept { return share >= 0 && share <= 1; }
 
  protected:
   virtual ~IOptimizationProfile() = default;
@@ -75,6 +84,15 @@ class IOutputAllocator : public IVersionedInterface {
   virtual void notifyShape(char const* name, Dims const& dims) = 0;
 };
 
+/// Is shown each tensor that INetworkDefinition::markDebug marked, at the end of `enqueueV3` and its like.
+class IDebugListener : public IVersionedInterface {
+ public:
+  InterfaceInfo getInterfaceInfo() const override { return {"IDebugListener", 1, 0}; }
+  /// The tensor is linear. It is ready in the order of `stream`, and stays until the next inference.
+  virtual bool processDebugTensor(void const* address, TensorLocation location, DataType type, Dims const& shape,
+                                  char const* name, cudaStream_t stream) = 0;
+};
+
 /// Describes the steps of an engine. Each text is valid until the next call.
 class IEngineInspector : public IReporting {
  public:
@@ -99,7 +117,7 @@ class IExecutionContext : public IReporting {
   virtual bool setInputShape(char const* name, Dims const& dims) noexcept = 0;
   /// -1 where an extent waits for an input's shape, or for the inference.
   virtual Dims getTensorShape(char const* name) const noexcept = 0;
-  /// In elements.
+  /// In elements, or in vectors of them if the format has some.
   virtual Dims getTensorStrides(char const* name) const noexcept = 0;
   virtual bool allInputDimensionsSpecified() const noexcept = 0;
   /// Whether every shape tensor has an address.
@@ -160,7 +178,17 @@ class IExecutionContext : public IReporting {
   virtual bool enqueue(int32_t batchSize, void* const* bindings, cudaStream_t stream,
                        cudaEvent_t* inputConsumed) noexcept = 0;
   virtual bool execute(int32_t batchSize, void* const* bindings) noexcept = 0;
+  /// Only for inputs: a shape tensor that is an output is written to device memory.
+  virtual bool getShapeBinding(int32_t binding, int32_t* values) const noexcept = 0;
   bool setOptimizationProfile(int32_t profile) noexcept { return setOptimizationProfileAsync(profile, nullptr); }
+
+  // ---- Debug tensors, which all start turned on
+
+  virtual bool setDebugListener(IDebugListener* listener) noexcept = 0;
+  virtual IDebugListener* getDebugListener() noexcept = 0;
+  virtual bool setTensorDebugState(char const* name, bool on) noexcept = 0;
+  virtual bool setAllTensorsDebugState(bool on) noexcept = 0;
+  virtual bool getDebugState(char const* name) const noexcept = 0;
 };
 
 /// A network that is ready to run, on the device that was current when it was loaded. Thread-safe.
@@ -184,14 +212,6 @@ class ICudaEngine : public IReporting {
   TensorLocation getTensorLocation(char const* name) const noexcept {
     return isShapeInferenceIO(name) ? TensorLocation::kHOST : TensorLocation::kDEVICE;
   }
-  TensorFormat getTensorFormat(char const* /*name*/, int32_t /*profile*/ = 0) const noexcept {
-    return TensorFormat::kLINEAR;
-  }
-  char const* getTensorFormatDesc(char const* /*name*/, int32_t /*profile*/ = 0) const noexcept {
-    return "Row major linear format (kLINEAR)";
-  }
-  int32_t getTensorVectorizedDim(char const* /*name*/, int32_t /*profile*/ = 0) const noexcept { return -1; }
-  int32_t getTensorComponentsPerElement(char const* /*name*/, int32_t /*profile*/ = 0) const noexcept { return 1; }
   virtual int32_t getTensorBytesPerComponent(char const* name, int32_t profile = 0) const noexcept = 0;
 
   virtual int32_t getNbOptimizationProfiles() const noexcept = 0;
@@ -217,6 +237,18 @@ class ICudaEngine : public IReporting {
   virtual bool isRefittable() const noexcept = 0;
   EngineCapability getEngineCapability() const noexcept { return EngineCapability::kSTANDARD; }
   ProfilingVerbosity getProfilingVerbosity() const noexcept { return ProfilingVerbosity::kDETAILED; }
+  HardwareCompatibilityLevel getHardwareCompatibilityLevel() const noexcept {
+    return HardwareCompatibilityLevel::kAMPERE_PLUS;
+  }
+  /// An output shares an input's memory only if the client gives them one address.
+  char const* getAliasedInputTensor(char const* /*output*/) const noexcept { return nullptr; }
+
+  // Weights always stay on the device, so there are none to stream, and every budget covers them.
+  int64_t getStreamableWeightsSize() const noexcept { return 0; }
+  bool setWeightStreamingBudgetV2(int64_t bytes) noexcept { return bytes >= 0; }
+  int64_t getWeightStreamingBudgetV2() const noexcept { return 0; }
+  int64_t getWeightStreamingAutomaticBudget() const noexcept { return 0; }
+  int64_t getWeightStreamingScratchMemorySize() const noexcept { return 0; }
 
   // ---- TensorRT 7 and 8: implicit batch, and tensors by binding index. Each profile has a block of bindings.
 
@@ -231,8 +263,10 @@ class ICudaEngine : public IReporting {
   TensorLocation getLocation(int32_t binding) const noexcept { return getTensorLocation(at(binding)); }
   TensorFormat getBindingFormat(int32_t binding) const noexcept { return getTensorFormat(at(binding)); }
   char const* getBindingFormatDesc(int32_t binding) const noexcept { return getTensorFormatDesc(at(binding)); }
-  int32_t getBindingVectorizedDim(int32_t /*binding*/) const noexcept { return -1; }
-  int32_t getBindingComponentsPerElement(int32_t /*binding*/) const noexcept { return 1; }
+  int32_t getBindingVectorizedDim(int32_t binding) const noexcept { return getTensorVectorizedDim(at(binding)); }
+  int32_t getBindingComponentsPerElement(int32_t binding) const noexcept {
+    return getTensorComponentsPerElement(at(binding));
+  }
   int32_t getBindingBytesPerComponent(int32_t binding) const noexcept {
     return getTensorBytesPerComponent(at(binding));
   }
@@ -247,6 +281,16 @@ class ICudaEngine : public IReporting {
   IExecutionContext* createExecutionContextWithoutDeviceMemory() noexcept {
     return createExecutionContext(ExecutionContextAllocationStrategy::kUSER_MANAGED);
   }
+
+  // ---- Formats, which are the same in all profiles
+
+  virtual TensorFormat getTensorFormat(char const* name, int32_t profile = 0) const noexcept = 0;
+  virtual char const* getTensorFormatDesc(char const* name, int32_t profile = 0) const noexcept = 0;
+  /// The axis that is padded to whole vectors, or -1; and the length of a vector, or 1.
+  virtual int32_t getTensorVectorizedDim(char const* name, int32_t profile = 0) const noexcept = 0;
+  virtual int32_t getTensorComponentsPerElement(char const* name, int32_t profile = 0) const noexcept = 0;
+
+  virtual bool isDebugTensor(char const* name) const noexcept = 0;
 
  private:
   char const* at(int32_t binding) const noexcept {
@@ -278,6 +322,13 @@ class IRefitter : public IReporting {
 
   virtual bool refitCudaEngine() noexcept = 0;
   bool refitCudaEngineAsync(cudaStream_t /*stream*/) noexcept { return refitCudaEngine(); }
+
+  /// The same as the other setNamedWeights, but the values may be in the memory of the engine's device.
+  virtual bool setNamedWeights(char const* name, Weights weights, TensorLocation location) noexcept = 0;
+
+  // Hints that do not apply to Ingot, and that cannot change a result.
+  bool setMaxThreads(int32_t count) noexcept { return count > 0; }
+  void setWeightsValidation(bool /*validate*/) noexcept {}
 };
 
 class IRuntime : public IReporting {
@@ -300,10 +351,13 @@ class IRuntime : public IReporting {
   int32_t getDLACore() const noexcept { return -1; }
   /// Logs an error unless `core` is -1.
   virtual void setDLACore(int32_t core) noexcept = 0;
+  /// False refuses engines that hold plugin libraries. True by default.
+  virtual void setEngineHostCodeAllowed(bool allowed) noexcept = 0;
+  virtual bool getEngineHostCodeAllowed() const noexcept = 0;
 
   // Hints that do not apply to Ingot, and that cannot change a result.
   bool setMaxThreads(int32_t count) noexcept { return count > 0; }
-  void setEngineHostCodeAllowed(bool /*allowed*/) noexcept {}
+  void setTempfileControlFlags(TempfileControlFlags /*flags*/) noexcept {}
   void setTemporaryDirectory(char const* /*path*/) noexcept {}
 };
 

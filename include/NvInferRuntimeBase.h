@@ -5,6 +5,7 @@
 // Throughout the API, a call that fails logs the cause and returns null or false; none throws. Methods that a client
 // implements are declared without noexcept, so that overrides compile with or without it.
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
@@ -35,6 +36,16 @@ namespace nvinfer1 {
 using char_t = char;
 using AsciiChar = char;
 
+/// How many values TensorRT gives an enumeration. Those that only Ingot or only older releases have do not count.
+template <typename Enum>
+constexpr int32_t EnumMax() noexcept;
+
+#define INGOT_ENUM_MAX(Enum, last)               \
+  template <>                                    \
+  constexpr int32_t EnumMax<Enum>() noexcept {   \
+    return static_cast<int32_t>(Enum::last) + 1; \
+  }
+
 /// Those that TensorRT lacks start at 32.
 enum class DataType : int32_t {
   kFLOAT = 0,
@@ -56,6 +67,7 @@ enum class DataType : int32_t {
   kUINT64 = 36,
   kFP8E5M2 = 37,
 };
+INGOT_ENUM_MAX(DataType, kE8M0)
 
 /// A shape. An extent of -1 is not known yet; a rank of -1 is the answer to a question that has none.
 class Dims64 {
@@ -65,8 +77,12 @@ class Dims64 {
   int64_t d[MAX_DIMS];
 };
 using Dims = Dims64;
+/// TensorRT 8's name. Its extents have 64 bits too.
+using Dims32 = Dims64;
 
-/// Tensors that clients and plugins see are always kLINEAR: dense and row-major.
+/// How a tensor that a client or a plugin sees lies in memory. Its dimensions are [..., C, H, W] or [..., C, D, H, W]
+/// whatever the format. A number pads C to a multiple of itself: kHWC8 is [..., H, W, 8 * n], and kCHW4 is
+/// [..., n, H, W, 4]. There is no DLA, so its formats are refused.
 enum class TensorFormat : int32_t {
   kLINEAR = 0,
   kCHW2 = 1,
@@ -85,10 +101,12 @@ enum class TensorFormat : int32_t {
   kNC2HW2 = kCHW2,
   kNHWC8 = kHWC8,
 };
+INGOT_ENUM_MAX(TensorFormat, kDHWC)
 /// Bit i stands for the TensorFormat of value i.
 using TensorFormats = uint32_t;
 
 enum class TensorIOMode : int32_t { kNONE = 0, kINPUT = 1, kOUTPUT = 2 };
+INGOT_ENUM_MAX(TensorIOMode, kOUTPUT)
 enum class TensorLocation : int32_t { kDEVICE = 0, kHOST = 1 };
 
 /// `count` elements in host memory. A network borrows them until its last build ends. Empty is null and 0.
@@ -125,6 +143,7 @@ class ILogger {
   virtual ~ILogger() = default;
   virtual void log(Severity severity, char const* message) = 0;
 };
+INGOT_ENUM_MAX(ILogger::Severity, kVERBOSE)
 
 /// Bytes that the caller owns and deletes.
 class IHostMemory {
@@ -175,6 +194,7 @@ enum class ErrorCode : int32_t {
   kINVALID_STATE = 9,
   kUNSUPPORTED_STATE = 10,
 };
+INGOT_ENUM_MAX(ErrorCode, kUNSUPPORTED_STATE)
 
 /// Takes an object's errors in place of its logger. Objects pass their recorder on to those that they create, and each
 /// holds a reference for as long as it may report.
@@ -213,6 +233,14 @@ class IStreamReaderV2 : public IVersionedInterface {
   InterfaceInfo getInterfaceInfo() const override { return {"IStreamReaderV2", 1, 0}; }
   virtual int64_t read(void* destination, int64_t size, cudaStream_t stream) = 0;
   virtual bool seek(int64_t offset, SeekPosition from) = 0;
+};
+
+/// Takes an engine's bytes.
+class IStreamWriter : public IVersionedInterface {
+ public:
+  InterfaceInfo getInterfaceInfo() const override { return {"IStreamWriter", 1, 0}; }
+  /// How many bytes it took. Fewer than `size` is a failure.
+  virtual int64_t write(void const* data, int64_t size) = 0;
 };
 
 /// What the builder, the runtime and the objects that they make have in common. None can be copied.

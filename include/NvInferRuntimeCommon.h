@@ -41,6 +41,10 @@ class IPluginRegistry {
   virtual void setErrorRecorder(IErrorRecorder* recorder) noexcept = 0;
   virtual IErrorRecorder* getErrorRecorder() const noexcept = 0;
 
+  /// Builders and runtimes share this one registry, so it has no parent.
+  void setParentSearchEnabled(bool /*enabled*/) noexcept {}
+  bool isParentSearchEnabled() const noexcept { return true; }
+
  protected:
   virtual ~IPluginRegistry() = default;
 };

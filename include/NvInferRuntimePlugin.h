@@ -207,7 +207,7 @@ class IPluginV3OneRuntime : public IPluginCapability {
   InterfaceInfo getInterfaceInfo() const override { return {"PLUGIN_V3ONE_RUNTIME", 1, 0}; }
 
   virtual int32_t setTactic(int32_t /*tactic*/) { return 0; }
-  /// Called before the first run, and before each run at new shapes.
+  /// Called before the first run, and before each run at new shapes or addresses.
   virtual int32_t onShapeChange(PluginTensorDesc const* inputs, int32_t nbInputs, PluginTensorDesc const* outputs,
                                 int32_t nbOutputs) = 0;
   virtual int32_t enqueue(PluginTensorDesc const* inputDesc, PluginTensorDesc const* outputDesc,

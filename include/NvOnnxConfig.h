@@ -1,5 +1,32 @@
 #pragma once
 
-// Some programs include this header beside the parser's, and use nothing of its own.
-
 #include "NvOnnxParser.h"
+
+namespace nvonnxparser {
+
+/// Settings that some programs keep in a class derived from this. The parser takes none of them.
+class IOnnxConfig {
+ public:
+  using Verbosity = int32_t;
+
+  virtual ~IOnnxConfig() = default;
+  virtual void destroy() noexcept { delete this; }
+
+  virtual void setModelFileName(char const* path) noexcept = 0;
+  virtual char const* getModelFileName() const noexcept = 0;
+  virtual void setModelDtype(nvinfer1::DataType type) noexcept = 0;
+  virtual nvinfer1::DataType getModelDtype() const noexcept = 0;
+  virtual void setTextFileName(char const* path) noexcept = 0;
+  virtual char const* getTextFileName() const noexcept = 0;
+  virtual void setFullTextFileName(char const* path) noexcept = 0;
+  virtual char const* getFullTextFileName() const noexcept = 0;
+  virtual void setPrintLayerInfo(bool print) noexcept = 0;
+  virtual bool getPrintLayerInfo() const noexcept = 0;
+
+  virtual void setVerbosityLevel(Verbosity level) noexcept = 0;
+  virtual Verbosity getVerbosityLevel() const noexcept = 0;
+  virtual void addVerbosity() noexcept = 0;
+  virtual void reduceVerbosity() noexcept = 0;
+};
+
+}  // namespace nvonnxparser

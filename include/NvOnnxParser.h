@@ -2,11 +2,15 @@
 
 // Reads an ONNX model into a network, one layer a node. The parser may be deleted before the build.
 
+#include <string>
+#include <vector>
+
 #include "NvInfer.h"
 
 #define NV_ONNX_PARSER_MAJOR 0
 #define NV_ONNX_PARSER_MINOR 1
 #define NV_ONNX_PARSER_PATCH 0
+#define NV_ONNX_PARSER_VERSION (NV_ONNX_PARSER_MAJOR * 10000 + NV_ONNX_PARSER_MINOR * 100 + NV_ONNX_PARSER_PATCH)
 
 namespace nvonnxparser {
 
@@ -22,8 +26,15 @@ enum class ErrorCode : int32_t {
   kUNSUPPORTED_NODE,
 };
 
-/// Bit positions. None changes how Ingot parses.
-enum class OnnxParserFlag : int32_t { kNATIVE_INSTANCENORM = 0 };
+/// Bit positions. With kENABLE_PLUGIN_OVERRIDE a plugin serves a node in place of the built-in operator of its name.
+/// The others change nothing.
+enum class OnnxParserFlag : int32_t {
+  kNATIVE_INSTANCENORM,
+  kENABLE_UINT8_AND_ASYMMETRIC_QUANTIZATION_DLA,
+  kREPORT_CAPABILITY_DLA,
+  kENABLE_PLUGIN_OVERRIDE,
+  kADJUST_FOR_DLA,
+};
 using OnnxParserFlags = uint32_t;
 
 class IParserError {
@@ -64,6 +75,12 @@ class IParser {
   virtual IParserError const* getError(int32_t index) const noexcept = 0;
   virtual void clearErrors() noexcept = 0;
 
+  /// None: the parser needs no plugin libraries of its own.
+  char const* const* getUsedVCPluginLibraries(int64_t& count) const noexcept {
+    count = 0;
+    return nullptr;
+  }
+
   void setFlags(OnnxParserFlags flags) noexcept { flags_ = flags; }
   OnnxParserFlags getFlags() const noexcept { return flags_; }
   void setFlag(OnnxParserFlag flag) noexcept { flags_ |= bit(flag); }
@@ -76,15 +93,36 @@ class IParser {
   OnnxParserFlags flags_ = 1;
 };
 
+/// Gives a refitter the weights of a model that has the structure of the one that its engine was built from.
+/// IRefitter::refitCudaEngine then applies them.
+class IParserRefitter {
+ public:
+  virtual ~IParserRefitter() = default;
+  virtual bool refitFromBytes(void const* data, size_t size, char const* modelPath = nullptr) noexcept = 0;
+  virtual bool refitFromFile(char const* path) noexcept = 0;
+
+  /// Those of reading the last model. Weights that do not fit are the refitter's errors.
+  virtual int32_t getNbErrors() const noexcept = 0;
+  virtual IParserError const* getError(int32_t index) const noexcept = 0;
+  virtual void clearErrors() noexcept = 0;
+};
+
 }  // namespace nvonnxparser
 
 extern "C" INGOT_API nvonnxparser::IParser* ingotCreateOnnxParser(nvinfer1::INetworkDefinition* network,
                                                                   nvinfer1::ILogger* logger) noexcept;
+/// `createParser` is the function above, which is in another library.
+extern "C" INGOT_API nvonnxparser::IParserRefitter* ingotCreateParserRefitter(
+    nvinfer1::IRefitter* refitter, nvinfer1::ILogger* logger, decltype(&ingotCreateOnnxParser) createParser) noexcept;
 
 namespace nvonnxparser {
 
 inline IParser* createParser(nvinfer1::INetworkDefinition& network, nvinfer1::ILogger& logger) noexcept {
   return ingotCreateOnnxParser(&network, &logger);
+}
+/// The refitter must outlive it.
+inline IParserRefitter* createParserRefitter(nvinfer1::IRefitter& refitter, nvinfer1::ILogger& logger) noexcept {
+  return ingotCreateParserRefitter(&refitter, &logger, ingotCreateOnnxParser);
 }
 
 }  // namespace nvonnxparser

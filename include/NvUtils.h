@@ -1,5 +1,5 @@
 #pragma once
 
-// Programs for TensorRT 7 and 8 include this header. Its helpers served the RNN layer, which Ingot does not have.
+// Programs for TensorRT 7 and 8 include this header. Ingot has none of its helpers for reordering weights.
 
 #include "NvInfer.h"

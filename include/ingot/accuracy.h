@@ -6,7 +6,7 @@
 
 namespace ingot {
 
-/// Dense, in the type that the engine has for it. The dimensions include an implicit batch.
+/// In the type and format that the engine has for it. The dimensions include an implicit batch.
 struct HostTensor {
   nvinfer1::Dims dims;
   void const* data;

@@ -24,13 +24,14 @@ class ClientAccuracyReport final : public IAccuracyReport {
   AccuracyReport report_;
 };
 
-std::vector<Tensor> copy_inputs(const Manifest& manifest, const HostTensor* inputs) {
+std::vector<Tensor> copy_inputs(const SharedEngine& engine, const HostTensor* inputs) {
   std::vector<Tensor> tensors;
-  for (const Port& port : manifest.ports) {
+  for (const Port& port : engine.manifest().ports) {
     if (!port.is_input) break;
     require(inputs != nullptr, "the inputs are null");
     const HostTensor& input = inputs[tensors.size()];
-    Tensor& tensor = tensors.emplace_back(port.dtype, to_ints(input.dims));
+    const Ints shape = engine.packings[tensors.size()].stored(to_ints(input.dims));
+    Tensor& tensor = tensors.emplace_back(port.dtype, shape);
     require(std::ranges::all_of(tensor.shape, [](int64_t extent) { return extent >= 0; }),
             "input '{}' has a negative extent", port.name);
     tensor.bytes = Blob::copy_of(borrow(input.data, tensor.count() * size_of(port.dtype)).bytes());
@@ -46,7 +47,7 @@ IAccuracyReport* checkAccuracy(const nvinfer1::ICudaEngine& engine, int32_t prof
   return static_cast<const api::Reporting<nvinfer1::ICudaEngine>&>(engine).reporter().attempt(__func__, [&] {
     const api::SharedEngine& shared = *api::shared_of(engine);
     api::item_at(shared.manifest().profiles, profile, "profiles");
-    const std::vector<Tensor> tensors = api::copy_inputs(shared.manifest(), inputs);
+    const std::vector<Tensor> tensors = api::copy_inputs(shared, inputs);
     return new api::ClientAccuracyReport(check_accuracy(shared.engine, profile, tensors, tolerance));
   });
 }

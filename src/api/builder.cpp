@@ -2,11 +2,13 @@
 
 #include "api/calibration.h"
 #include "api/config.h"
+#include "api/embedded_plugins.h"
 #include "api/engine.h"
 #include "api/network_definition.h"
 #include "api/serialized.h"
 #include "build/build.h"
 #include "ingot/engine.h"
+#include "network/formats.h"
 #include "runtime/placed_device.h"
 #include "support/system.h"
 
@@ -67,11 +69,7 @@ void refuse_what_is_absent(const Choices& choices) {
   if (choices.capability != nv::EngineCapability::kSTANDARD || choices.has(kSAFETY_SCOPE)) {
     unsupported("there is no safety runtime and no DLA: only EngineCapability::kSTANDARD can be built");
   }
-  if (choices.embeds_plugins) {
-    throw Error(ErrorCode::kUnsupported, "an engine cannot hold plugin libraries")
-        .hint("load them with IPluginRegistry::loadLibrary before the engine");
-  }
-  if (choices.has(kERROR_ON_TIMING_CACHE_MISS)) unsupported("kERROR_ON_TIMING_CACHE_MISS is not supported");
+  if (choices.platform != nv::RuntimePlatform::kSAME_AS_BUILD) unsupported("Ingot's engines run on Linux only");
   if (choices.has(kDISTRIBUTIVE_INDEPENDENCE)) unsupported("kDISTRIBUTIVE_INDEPENDENCE is not supported");
 }
 
@@ -101,13 +99,13 @@ class EngineBuilder final : public Reporting<nv::IBuilder> {
   explicit EngineBuilder(nv::ILogger& logger) : Reporting(Reporter(logger)), offered_(logger) {}
 
   EngineFile build(const nv::INetworkDefinition& definition, const Choices& choices) const {
-    Monitor monitor(choices.monitor, reporter());
-    const BuildOptions options = options_of(choices, monitor);
-    return build_engine(model_of(definition, choices, &options), options);
+    return with_options(choices, [&](const BuildOptions& options) {
+      return build_engine(model_of(definition, choices, &options), options);
+    });
   }
   EngineFile retune(const Blob& engine, const Choices& choices) const {
-    Monitor monitor(choices.monitor, reporter());
-    return retune_engine(EngineFile::read(engine), options_of(choices, monitor));
+    const EngineFile file = EngineFile::read(engine);
+    return with_options(choices, [&](const BuildOptions& options) { return retune_engine(file, options); });
   }
 
   nv::ILogger* getLogger() const noexcept override { return &reporter().logger(); }
@@ -132,6 +130,16 @@ class EngineBuilder final : public Reporting<nv::IBuilder> {
                                          nv::IBuilderConfig& config) noexcept override {
     return attempt(__func__, [&] { return load(build(network, choices_of(config)), allocator_, reporter()); });
   }
+  bool buildSerializedNetworkToStream(nv::INetworkDefinition& network, nv::IBuilderConfig& config,
+                                      nv::IStreamWriter& writer) noexcept override {
+    return attempt(__func__, [&] {
+      for (const Blob& piece : build(network, choices_of(config)).serialize()) {
+        const int64_t size = std::ssize(piece);
+        require(size == 0 || writer.write(piece.data(), size) == size, "the stream writer failed");
+      }
+    });
+  }
+  int32_t getMaxThreads() const noexcept override { return available_cores(); }
   bool isNetworkSupported(const nv::INetworkDefinition& network,
                           const nv::IBuilderConfig& config) const noexcept override {
     return attempt(__func__, [&] { model_of(network, choices_of(config), nullptr); });
@@ -151,6 +159,21 @@ class EngineBuilder final : public Reporting<nv::IBuilder> {
   nv::IBuilderConfig& getDefaultConfig() noexcept override { return *default_config_; }
 
  private:
+  EngineFile with_options(const Choices& choices, const std::function<EngineFile(const BuildOptions&)>& make) const {
+    Monitor monitor(choices.monitor, reporter());
+    BuildOptions options = options_of(choices, monitor);
+    if (!choices.has(kERROR_ON_TIMING_CACHE_MISS)) return make(options);
+
+    TimingCache copy;  // What the build adds to it is what the client's lacks.
+    if (options.cache) copy.merge(*options.cache);
+    const size_t known = copy.size();
+    options.cache = &copy;
+    EngineFile file = make(options);
+    if (copy.size() == known) return file;
+    throw Error(ErrorCode::kInvalidState, "the timing cache lacks {} of the build's timings", copy.size() - known)
+        .hint("build once without kERROR_ON_TIMING_CACHE_MISS (--errorOnTimingCacheMiss), and save the cache");
+  }
+
   BuildOptions options_of(const Choices& choices, Monitor& monitor) const {
     require(choices.level >= 0, "the optimization level is {}, but levels start at 0", choices.level);
     const bool caches = choices.timing_cache && !choices.has(kDISABLE_TIMING_CACHE);
@@ -175,7 +198,8 @@ class EngineBuilder final : public Reporting<nv::IBuilder> {
                          .max_implicit_batch = max_implicit_batch(definition),
                          .narrow_float = model.settings.narrow_float,
                          .int8 = model.settings.quantized == DType::i8,
-                         .device = build ? build->device : nullptr};
+                         .device = build ? build->device : nullptr,
+                         .cache = build ? build->cache : nullptr};
     if (options.max_implicit_batch) {
       model.settings.max_batch_size = *options.max_implicit_batch;
       model.profiles = {implicit_batch_profile(network, *options.max_implicit_batch)};
@@ -183,7 +207,13 @@ class EngineBuilder final : public Reporting<nv::IBuilder> {
     if (build && choices.calibrator && model.settings.quantized) {
       options.ranges = calibrated_ranges(network, options, model.settings, choices, *build);
     }
+    Packings packings;
+    options.packings = &packings;
     model.graph = std::make_shared<Graph>(network.lower(options));
+    model.profiles = packings.stored(model.profiles);
+    packings.save(model.settings);
+    save_metadata(definition, model.settings);
+    embed_plugin_libraries(choices.plugin_libraries, model.settings);
     return model;
   }
 

@@ -61,6 +61,8 @@ class BuilderConfig final : public nv::IBuilderConfig {
   INGOT_PROPERTY(nv::EngineCapability, EngineCapability, choices.capability)
   INGOT_PROPERTY(nv::DeviceType, DefaultDeviceType, choices.default_device_type)
   INGOT_PROPERTY(int32_t, DLACore, choices.dla_core)
+  INGOT_PROPERTY(nv::RuntimePlatform, RuntimePlatform, choices.platform)
+  INGOT_PROPERTY(nv::QuantizationFlags, QuantizationFlags, choices.quantization_flags)
 
   int32_t addOptimizationProfile(const nv::IOptimizationProfile* profile) noexcept override {
     return reporter.attempt(__func__, -1, [&] {
@@ -116,8 +118,23 @@ class BuilderConfig final : public nv::IBuilderConfig {
   void setDeviceType(const nv::ILayer* layer, nv::DeviceType type) noexcept override {
     set_member(choices.dla_layers, layer, type == nv::DeviceType::kDLA);
   }
-  void setPluginsToSerialize(const char* const* /*paths*/, int32_t count) noexcept override {
-    choices.embeds_plugins = count > 0;
+  nv::DeviceType getDeviceType(const nv::ILayer* layer) const noexcept override {
+    return choices.dla_layers.contains(layer) ? nv::DeviceType::kDLA : choices.default_device_type;
+  }
+
+  void setPluginsToSerialize(const char* const* paths, int32_t count) noexcept override {
+    reporter.attempt(__func__, [&] {
+      require(count == 0 || (count > 0 && paths), "the array of paths is null, or its count is negative");
+      std::vector<std::string> libraries;
+      for (const char* path : std::span(paths, count)) libraries.emplace_back(text_of(path));
+      choices.plugin_libraries = std::move(libraries);
+    });
+  }
+  int32_t getNbPluginsToSerialize() const noexcept override {
+    return static_cast<int32_t>(choices.plugin_libraries.size());
+  }
+  const char* getPluginToSerialize(int32_t index) const noexcept override {
+    return reporter.attempt(__func__, [&] { return item_at(choices.plugin_libraries, index, "libraries").c_str(); });
   }
 
   Reporter reporter;

@@ -78,12 +78,14 @@ struct Choices {
   int32_t timing_iterations = 1;
   cudaStream_t profile_stream = nullptr;
   std::set<nv::PreviewFeature> previews;
+  nv::QuantizationFlags quantization_flags = 0;
 
   nv::EngineCapability capability{};
   nv::DeviceType default_device_type{};
   int32_t dla_core = -1;
   std::set<const nv::ILayer*> dla_layers;
-  bool embeds_plugins = false;
+  nv::RuntimePlatform platform{};
+  std::vector<std::string> plugin_libraries;
 
   std::vector<std::string> targets;
   bool plan_only = false;

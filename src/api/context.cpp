@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "api/debug_tensors.h"
 #include "backends/cuda/driver.h"
 #include "ingot/engine.h"
 #include "network/conversions.h"
@@ -15,10 +16,11 @@ struct ClientOutputAllocator final : OutputAllocator {
     return client->reallocateOutputAsync(name.c_str(), current, bytes, alignment, static_cast<cudaStream_t>(stream));
   }
   void notify_shape(const std::string& name, std::span<const int64_t> shape) override {
-    client->notifyShape(name.c_str(), to_dims(shape));
+    client->notifyShape(name.c_str(), to_dims(packing.plain(Ints(shape.begin(), shape.end()))));
   }
 
   nv::IOutputAllocator* client = nullptr;
+  Packing packing;
 };
 
 class ExecutionContext final : public Reporting<nv::IExecutionContext> {
@@ -28,7 +30,8 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
         shared_(std::move(shared)),
         own_handle_(make_engine(shared_, parent)),
         allocators_(shared_->port_count()),
-        context_(std::make_shared<Context>(shared_->engine, memory)) {}
+        context_(std::make_shared<Context>(shared_->engine, memory)),
+        debug_(*shared_, *context_) {}
   std::shared_ptr<const Context> context() const { return context_; }
   bool check_status() noexcept {
     return attempt("checkStatus", [&] { context_->check_status(); });
@@ -49,7 +52,7 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
   int32_t getOptimizationProfile() const noexcept override { return context_->profile(); }
 
   bool setInputShape(const char* name, const nv::Dims& dims) noexcept override {
-    return attempt(__func__, [&] { context_->set_input_shape(port(name), to_ints(dims)); });
+    return attempt(__func__, [&] { set_shape(port(name), dims); });
   }
   nv::Dims getTensorShape(const char* name) const noexcept override {
     return attempt(__func__, kNoDims, [&] { return dims_of(port(name)); });
@@ -88,6 +91,7 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
       const int index = port(name);
       context_->set_output_allocator(index, allocator ? &allocators_[index] : nullptr);
       allocators_[index].client = allocator;
+      allocators_[index].packing = shared_->packings[index];
     });
   }
   nv::IOutputAllocator* getOutputAllocator(const char* name) const noexcept override {
@@ -136,9 +140,24 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
   void setDebugSync(bool wait) noexcept override { debug_sync_ = wait; }
   bool getDebugSync() const noexcept override { return debug_sync_; }
 
+  bool setDebugListener(nv::IDebugListener* listener) noexcept override {
+    debug_.listener = listener;
+    return true;
+  }
+  nv::IDebugListener* getDebugListener() noexcept override { return debug_.listener; }
+  bool setTensorDebugState(const char* name, bool on) noexcept override {
+    return attempt(__func__, [&] { debug_.is_on(name) = on; });
+  }
+  bool setAllTensorsDebugState(bool on) noexcept override {
+    return attempt(__func__, [&] { debug_.turn_all(on); });
+  }
+  bool getDebugState(const char* name) const noexcept override {
+    return attempt(__func__, [&] { return debug_.is_on(name); });
+  }
+
   bool setBindingDimensions(int32_t binding, const nv::Dims& dims) noexcept override {
     uses_binding_indices_ = binding >= shared_->port_count();
-    return attempt(__func__, [&] { context_->set_input_shape(shared_->port_of_binding(binding), to_ints(dims)); });
+    return attempt(__func__, [&] { set_shape(shared_->port_of_binding(binding), dims); });
   }
   nv::Dims getBindingDimensions(int32_t binding) const noexcept override {
     return attempt(__func__, kNoDims, [&] { return dims_of(shared_->port_of_binding(binding)); });
@@ -154,6 +173,13 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
       const Ints wide(values, values + product(to_shape(input.shape)).typical());
       Tensor& kept = shape_bindings_[index] = Tensor::from_integers(input.dtype, input.shape, wide);
       context_->set_address(index, kept.bytes.mutable_data());
+    });
+  }
+  bool getShapeBinding(int32_t binding, int32_t* values) const noexcept override {
+    return attempt(__func__, [&] {
+      const auto found = shape_bindings_.find(shared_->port_of_binding(binding));
+      require(found != shape_bindings_.end() && values, "setInputShapeBinding has not set binding {}", binding);
+      std::ranges::copy(found->second.to_integers(), values);
     });
   }
   bool enqueueV2(void* const* bindings, cudaStream_t stream, cudaEvent_t* consumed) noexcept override {
@@ -172,11 +198,14 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
  private:
   const std::vector<Port>& ports() const { return shared_->manifest().ports; }
   int port(const char* name) const { return shared_->port_named(name); }
-  nv::Dims dims_of(int port) const { return shared_->visible_dims(context_->shape(port)); }
+  nv::Dims dims_of(int port) const { return shared_->visible_dims(port, context_->shape(port)); }
+  void set_shape(int port, const nv::Dims& dims) {
+    context_->set_input_shape(port, shared_->packings[port].stored(to_ints(dims)));
+  }
   nv::Dims strides_of(int port) const {
     const Ints shape = to_ints(dims_of(port));
     require(!std::ranges::contains(shape, -1), "the shape of '{}' is not known yet", ports()[port].name);
-    return to_dims(dense_strides(to_shape(shape)));
+    return to_dims(shared_->packings[port].strides(shape));
   }
   bool misses(bool shape_tensors) const {
     return std::ranges::any_of(context_->missing_inputs(),
@@ -213,6 +242,7 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
     if (consumed && !shared_->engine->placement().device->uses_host_memory()) {
       INGOT_CUDA(cuEventRecord, consumed, stream);
     }
+    debug_.show(stream);
     if (profiler_ && emits_profile_) report_times();
   }
 
@@ -226,6 +256,7 @@ class ExecutionContext final : public Reporting<nv::IExecutionContext> {
   std::vector<ClientOutputAllocator> allocators_;
   std::map<int, Tensor> shape_bindings_;
   std::shared_ptr<Context> context_;
+  mutable DebugTensors debug_;
 
   std::string name_;
   cudaEvent_t input_consumed_ = nullptr;

@@ -5,10 +5,12 @@
 #include <algorithm>
 #include <ranges>
 
+#include "api/embedded_plugins.h"
 #include "api/serialized.h"
 #include "build/build.h"
 #include "ingot/engine.h"
 #include "network/conversions.h"
+#include "network/network.h"
 #include "runtime/device_choice.h"
 
 namespace ingot::api {
@@ -59,7 +61,7 @@ class CudaEngine final : public Reporting<nv::ICudaEngine> {
 
   int32_t getNbIOTensors() const noexcept override { return shared_->port_count(); }
   const char* getIOTensorName(int32_t index) const noexcept override {
-    return attempt(__func__, [&] { return item_at(manifest().ports, index, "inputs and outputs").name.c_str(); });
+    return attempt(__func__, [&] { return item_at(shared_->ports, index, "inputs and outputs").name.c_str(); });
   }
   nv::TensorIOMode getTensorIOMode(const char* name) const noexcept override {
     const int index = name ? manifest().find_port(name) : -1;
@@ -67,13 +69,28 @@ class CudaEngine final : public Reporting<nv::ICudaEngine> {
     return manifest().ports[index].is_input ? nv::TensorIOMode::kINPUT : nv::TensorIOMode::kOUTPUT;
   }
   nv::Dims getTensorShape(const char* name) const noexcept override {
-    return attempt(__func__, kNoDims, [&] { return shared_->visible_dims(port(name).shape); });
+    return attempt(__func__, kNoDims,
+                   [&] { return shared_->visible_dims(shared_->port_named(name), port(name).shape); });
   }
   nv::DataType getTensorDataType(const char* name) const noexcept override {
     return attempt(__func__, [&] { return to_data_type(port(name).dtype); });
   }
   bool isShapeInferenceIO(const char* name) const noexcept override {
     return attempt(__func__, [&] { return port(name).is_shape_tensor; });
+  }
+  nv::TensorFormat getTensorFormat(const char* name, int32_t /*profile*/) const noexcept override {
+    return attempt(__func__, [&] { return packing(name).format; });
+  }
+  const char* getTensorFormatDesc(const char* name, int32_t /*profile*/) const noexcept override {
+    return attempt(__func__, [&] { return packing(name).description(); });
+  }
+  int32_t getTensorVectorizedDim(const char* name, int32_t /*profile*/) const noexcept override {
+    return attempt(__func__, -1, [&] {
+      return packing(name).lanes() == 1 ? -1 : packing(name).channel_axis(getTensorShape(name).nbDims);
+    });
+  }
+  int32_t getTensorComponentsPerElement(const char* name, int32_t /*profile*/) const noexcept override {
+    return attempt(__func__, -1, [&] { return packing(name).lanes(); });
   }
   int32_t getTensorBytesPerComponent(const char* name, int32_t /*profile*/) const noexcept override {
     return attempt(__func__, -1, [&] { return static_cast<int32_t>(size_of(port(name).dtype)); });
@@ -85,7 +102,7 @@ class CudaEngine final : public Reporting<nv::ICudaEngine> {
   nv::Dims getProfileShape(const char* name, int32_t profile, nv::OptProfileSelector which) const noexcept override {
     return attempt(__func__, kNoDims, [&] {
       require(port(name).is_input, "'{}' is an output, and profiles give the shapes of inputs", name);
-      return shared_->visible_dims(selected(profile_at(profile).shapes.at(name), which));
+      return shared_->visible_dims(shared_->port_named(name), selected(profile_at(profile).shapes.at(name), which));
     });
   }
   const int64_t* getProfileTensorValuesV2(const char* name, int32_t profile,
@@ -116,6 +133,9 @@ class CudaEngine final : public Reporting<nv::ICudaEngine> {
     }
     return widest;
   }
+  bool isDebugTensor(const char* name) const noexcept override {
+    return attempt(__func__, [&] { return shared_->debug_port(name) >= 0; });
+  }
   bool isRefittable() const noexcept override { return shared_->has_model; }
 
   bool hasImplicitBatchDimension() const noexcept override { return shared_->has_implicit_batch(); }
@@ -135,6 +155,7 @@ class CudaEngine final : public Reporting<nv::ICudaEngine> {
   const Engine& engine() const { return *shared_->engine; }
   const Manifest& manifest() const { return shared_->manifest(); }
   const Port& port(const char* name) const { return manifest().ports[shared_->port_named(name)]; }
+  const Packing& packing(const char* name) const { return shared_->packings[shared_->port_named(name)]; }
   const Profile& profile_at(int index) const { return item_at(manifest().profiles, index, "profiles"); }
   const Ints& values(const char* name, int profile, nv::OptProfileSelector which) const {
     require(port(name).is_shape_tensor, "'{}' is not a shape tensor", name);
@@ -148,8 +169,12 @@ class CudaEngine final : public Reporting<nv::ICudaEngine> {
 
 SharedEngine::SharedEngine(std::shared_ptr<Engine> loaded, bool with_model)
     : engine(std::move(loaded)), has_model(with_model) {
+  const auto is_debug = [](const Port& port) { return !port.is_input && port.name.starts_with(kDebugPrefix); };
+  ports = {manifest().ports.begin(), std::ranges::find_if(manifest().ports, is_debug)};
+  const Packings all(manifest().settings);
+  for (const Port& port : manifest().ports) packings.push_back(all.of(port.name));
   for (const auto& [index, profile] : std::views::enumerate(manifest().profiles)) {
-    for (const Port& port : manifest().ports) {
+    for (const Port& port : ports) {
       binding_names.push_back(index == 0 ? port.name : fmt::format("{} [profile {}]", port.name, index));
     }
     for (const Limits& limits : std::views::values(profile.values)) {
@@ -162,9 +187,13 @@ SharedEngine::SharedEngine(std::shared_ptr<Engine> loaded, bool with_model)
 
 int SharedEngine::port_named(const char* name) const {
   const int port = manifest().find_port(text_of(name));
-  require(port >= 0, "the engine has no tensor named '{}', only {}", name,
-          std::views::transform(manifest().ports, &Port::name));
+  require(port >= 0 && port < port_count(), "the engine has no tensor named '{}', only {}", name,
+          std::views::transform(ports, &Port::name));
   return port;
+}
+
+int SharedEngine::debug_port(const char* name) const {
+  return manifest().find_port(fmt::format("{}{}", kDebugPrefix, text_of(name)));
 }
 
 int SharedEngine::port_of_binding(int binding) const {
@@ -172,8 +201,9 @@ int SharedEngine::port_of_binding(int binding) const {
   return binding % port_count();
 }
 
-nv::Dims SharedEngine::visible_dims(std::span<const int64_t> shape) const {
-  return to_dims(shape.subspan(has_implicit_batch() ? 1 : 0));
+nv::Dims SharedEngine::visible_dims(int port, const Ints& shape) const {
+  const Ints plain = packings[port].plain(shape);
+  return to_dims(std::span(plain).subspan(has_implicit_batch() ? 1 : 0));
 }
 
 bool is_layer(const Step& step) {
@@ -191,6 +221,7 @@ Placement default_placement(nv::IGpuAllocator* allocator, const Reporter& parent
 
 nv::ICudaEngine* load(EngineFile file, nv::IGpuAllocator* allocator, const Reporter& parent) {
   const Placement placement = default_placement(allocator, parent);
+  load_embedded_plugin_libraries(file.manifest().settings);
   const bool has_model = file.has_model();
   const auto shared = std::make_shared<SharedEngine>(load_engine(std::move(file), placement, parent.log()), has_model);
   std::unique_ptr<nv::ICudaEngine> handle = make_engine(shared, parent);

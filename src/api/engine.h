@@ -8,6 +8,7 @@
 
 #include "NvInferRuntime.h"
 #include "api/reporter.h"
+#include "network/formats.h"
 #include "runtime/engine.h"
 
 namespace ingot::api {
@@ -17,16 +18,20 @@ struct SharedEngine {
   SharedEngine(std::shared_ptr<Engine> loaded, bool with_model);
 
   const Manifest& manifest() const { return engine->manifest(); }
-  int port_count() const { return static_cast<int>(manifest().ports.size()); }
+  int port_count() const { return static_cast<int>(ports.size()); }
   bool has_implicit_batch() const { return manifest().settings.max_batch_size > 0; }
   /// Throws, with the names that there are, if no tensor has this one.
   int port_named(const char* name) const;
+  /// -1 if there is no such debug tensor.
+  int debug_port(const char* name) const;
   int port_of_binding(int binding) const;
-  /// Leaves out an implicit batch.
-  nv::Dims visible_dims(std::span<const int64_t> shape) const;
+  /// What the client sees of a port's stored shape: the plain one, without an implicit batch.
+  nv::Dims visible_dims(int port, const Ints& shape) const;
 
   std::shared_ptr<Engine> engine;
   bool has_model;
+  std::span<const Port> ports;    ///< The client's inputs and outputs. The rest of the manifest's are debug tensors.
+  std::vector<Packing> packings;  ///< By port.
   std::vector<std::string> binding_names;
   /// The profiles' values of shape tensors, as the 32-bit call returns them.
   std::map<const Ints*, std::vector<int32_t>> narrow_values;

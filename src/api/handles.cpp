@@ -55,12 +55,10 @@ class TensorHandle final : public nv::ITensor {
       return to_data_type(tensor_.input ? tensor_.input->dtype : definition_.previewed().type_of(tensor_).dtype);
     });
   }
-  void setAllowedFormats(nv::TensorFormats formats) noexcept override {
-    reporter().attempt(__func__, [&] { definition_.allowed_formats[&tensor_] = formats; });
-  }
-  nv::TensorFormats getAllowedFormats() const noexcept override {
-    const auto found = definition_.allowed_formats.find(&tensor_);
-    return found == definition_.allowed_formats.end() ? 1 : found->second;
+  void setAllowedFormats(nv::TensorFormats formats) noexcept override { tensor_.formats = formats; }
+  nv::TensorFormats getAllowedFormats() const noexcept override { return tensor_.formats; }
+  void setLocation(nv::TensorLocation location) noexcept override {
+    reporter().attempt(__func__, [&] { definition_.locations[&tensor_] = location; });
   }
 
   bool setDynamicRange(float min, float max) noexcept override {
@@ -87,11 +85,6 @@ class TensorHandle final : public nv::ITensor {
   NetworkTensor& tensor_;
 };
 
-class ParsedLayerHandle final : public LayerHandle<nv::ILayer, nv::LayerType::kONNX_NODE> {
- public:
-  using LayerHandle::LayerHandle;
-};
-
 constexpr uint32_t kStronglyTyped = 1U << std::to_underlying(nv::NetworkDefinitionCreationFlag::kSTRONGLY_TYPED);
 
 }  // namespace
@@ -110,10 +103,9 @@ nv::ITensor* Definition::handle_of(NetworkTensor* tensor) {
   return handle.get();
 }
 
-nv::ILayer* Definition::handle_of(Layer& layer) {
-  std::shared_ptr<nv::ILayer>& handle = layers_[&layer];
-  if (!handle) handle = std::make_shared<ParsedLayerHandle>(*this, layer);
-  return handle.get();
+nv::ILayer* Definition::find_handle(const Layer& layer) const {
+  const auto found = layers_.find(&layer);
+  return found == layers_.end() ? nullptr : found->second.get();
 }
 
 NetworkTensor& Definition::tensor_of(const nv::ITensor* tensor) const {

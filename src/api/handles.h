@@ -21,15 +21,22 @@ class Definition {
              const Reporter& owner);
 
   nv::ITensor* handle_of(NetworkTensor* tensor);
-  nv::ILayer* handle_of(Layer& layer);
+  /// Null for a parsed layer that has no handle yet.
+  nv::ILayer* find_handle(const Layer& layer) const;
+  /// Makes a layer's handle from this, the layer and `extra`.
+  template <class Handle>
+  Handle* make_handle(auto& layer, auto&... extra) {
+    const auto handle = std::make_shared<Handle>(*this, layer, extra...);
+    layers_[&layer] = handle;
+    return handle.get();
+  }
   /// Throws unless it is one of this network's.
   NetworkTensor& tensor_of(const nv::ITensor* tensor) const;
-  /// Adds a layer and its handle, which is made from this, the layer and `extra`.
   template <class Handle, class Kind>
   Handle* add(std::unique_ptr<Kind> layer, int outputs, auto&... extra) {
-    const auto handle = std::make_shared<Handle>(*this, *layer, extra...);
-    layers_[added_layers_.emplace_back(&network.add_layer(std::move(layer), outputs))] = handle;
-    return handle.get();
+    Kind& added = *layer;
+    added_layers_.push_back(&network.add_layer(std::move(layer), outputs));
+    return make_handle<Handle>(added, extra...);
   }
 
   /// Those that do not come from the parser.
@@ -40,9 +47,9 @@ class Definition {
 
   const Reporter& reporter;
   const nv::NetworkDefinitionCreationFlags flags;
-  layers::WeightNames weight_names;
   Network network;
-  std::map<const NetworkTensor*, nv::TensorFormats> allowed_formats;
+  /// Where the client said that tensors are.
+  std::map<const NetworkTensor*, nv::TensorLocation> locations;
   /// Set once the layers show that the batch is implicit, though setMaxBatchSize has not been called yet.
   bool implies_batch = false;
 
@@ -58,7 +65,11 @@ class LayerEditor {
  public:
   LayerEditor(Definition& definition, Layer& layer) : definition_(definition), layer_(layer) {}
 
-  void changed() const noexcept { definition_.network.edited(&layer_); }
+  /// From here on a twin speaks for itself.
+  void changed() const noexcept {
+    definition_.network.edited(&layer_);
+    layer_.origin.reset();
+  }
   /// Stores `text`, if it is not null.
   bool set_text(const char* call, std::string& to, const char* text) const noexcept;
   nv::ITensor* input(int index) const noexcept;
@@ -109,15 +120,13 @@ class LayerHandle : public Interface {
   bool precisionIsSet() const noexcept final { return layer().precision.has_value(); }
   void resetPrecision() noexcept final { editor_.set_precision(std::nullopt); }
   void setOutputType(int32_t index, nv::DataType type) noexcept final {
-    convert_output(index, type);
-    changed();
+    retype(index, type);
     editor_.set_output_type(index, type);
   }
   nv::DataType getOutputType(int32_t index) const noexcept final { return editor_.output_type(index); }
   bool outputTypeIsSet(int32_t index) const noexcept final { return editor_.output_types.contains(index); }
   void resetOutputType(int32_t index) noexcept final {
-    convert_output(index, std::nullopt);
-    changed();
+    retype(index, std::nullopt);
     editor_.set_output_type(index, std::nullopt);
   }
 
@@ -128,6 +137,14 @@ class LayerHandle : public Interface {
   virtual void convert_output(int /*index*/, std::optional<nv::DataType> /*type*/) noexcept {}
 
   LayerEditor editor_;
+
+ private:
+  /// The model gives a parsed layer its types, so there it is only a pin.
+  void retype(int index, std::optional<nv::DataType> type) noexcept {
+    if (kType == nv::LayerType::kONNX_NODE || layer().is_parsed) return;
+    convert_output(index, type);
+    changed();
+  }
 };
 
 /// A handle on a layer that is no more than its settings.

@@ -7,7 +7,9 @@
 #include <ranges>
 
 #include "api/context.h"
+#include "api/network_definition.h"
 #include "ingot/engine.h"
+#include "support/hash.h"
 
 namespace ingot::api {
 namespace {
@@ -60,11 +62,31 @@ Dim flops(const Node* core) {
   return 2 * (core->inputs[0].type().count() + outputs) * second[1];
 }
 
+/// The keys that TensorRT has for a convolution or a pooling.
+Json window_keys(const Node* core, std::span<const int64_t> symbols) {
+  if (!core || !core->op.is<Conv, Pool>()) return Json::object();
+  const auto* conv = core->op.as<Conv>();
+  const Window& window = conv ? conv->window : core->op.as<Pool>()->window;
+  Json keys{{"PaddingMode", "kEXPLICIT_ROUND_DOWN"},
+            {"PrePadding", evaluate(window.pad_before, symbols)},
+            {"PostPadding", evaluate(window.pad_after, symbols)},
+            {"Stride", window.strides},
+            {"Dilation", window.dilations}};
+  if (!conv) return keys;
+  const Type& weights = core->inputs[1].type();
+  keys["OutMaps"] = weights.shape.front().evaluate(symbols);
+  keys["Groups"] = conv->groups;
+  keys["Weights"] = {{"Type", precision_name(weights.dtype)}, {"Count", weights.count().evaluate(symbols)}};
+  return keys;
+}
+
 /// The steps of one plan, at a context's shapes where it has some, and else at the profile's opt.
 class PlanView {
  public:
   PlanView(const Engine& engine, const Context* context)
-      : plan_(engine.plan(context ? context->profile() : 0)), symbols_(plan_->symbols->typical_values()) {
+      : settings_(engine.manifest().settings),
+        plan_(engine.plan(context ? context->profile() : 0)),
+        symbols_(plan_->symbols->typical_values()) {
     for (const Step& step : plan_->program.steps) {
       if (is_layer(step)) steps_.push_back(&step);
     }
@@ -81,15 +103,21 @@ class PlanView {
 
   Json describe(const Step& step) const {
     const Node* core = step.problem.core();
-    return {{"Name", step_name(step)},
-            {"LayerType", layer_type(step.problem)},
-            {"Precision", precision_name(precision_of(step.problem))},
-            {"Inputs", describe(step.problem.inputs, step.inputs)},
-            {"Outputs", describe(step.problem.outputs, step.outputs)},
-            {"Kernel", evaluate(kernel_size(core), symbols_)},
-            {"Flops", flops(core).evaluate(symbols_)},
-            {"TacticName", step.runs_on_device() ? format_as(step.tactic) : ""},
-            {"Sources", step.sources}};
+    const std::string tactic = step.runs_on_device() ? format_as(step.tactic) : "";
+    Json json{{"Name", step_name(step)},
+              {"LayerType", layer_type(step.problem)},
+              {"Precision", precision_name(precision_of(step.problem))},
+              {"Inputs", describe(step.problem.inputs, step.inputs)},
+              {"Outputs", describe(step.problem.outputs, step.outputs)},
+              {"ParameterType", layer_type(step.problem)},
+              {"Kernel", evaluate(kernel_size(core), symbols_)}};
+    json.update(window_keys(core, symbols_));
+    json.update({{"Flops", flops(core).evaluate(symbols_)},
+                 {"TacticName", tactic},
+                 {"TacticValue", "0x" + digest(tactic).substr(0, 16)},
+                 {"Metadata", metadata_of(step)},
+                 {"Sources", step.sources}});
+    return json;
   }
 
   std::string line(const Step& step) const {
@@ -107,6 +135,16 @@ class PlanView {
   }
 
  private:
+  /// That of the layers which the step absorbed, between ASCII's unit separators as TensorRT has it.
+  std::string metadata_of(const Step& step) const {
+    std::vector<std::string> parts;
+    for (const std::string& source : step.sources) {
+      const auto found = settings_.attributes.find(metadata_key(source));
+      if (found != settings_.attributes.end()) parts.push_back(found->second);
+    }
+    return fmt::format("{}", fmt::join(parts, "\x1f"));
+  }
+
   Json describe(const std::vector<Operand>& operands, const std::vector<Location>& locations) const {
     static constexpr std::array kMemory{"input", "output", "constant", "arena", "dynamic"};
     const Program& program = plan_->program;
@@ -119,8 +157,10 @@ class PlanView {
       if (buffer.kind == Buffer::Kind::output) name = program.outputs[buffer.index].name;
       list.push_back(
           {{"Name", name},
+           {"Location", "Device"},
            {"Dimensions", evaluate(operand.type.shape, symbols_)},
-           {"Format/Datatype", precision_name(operand.type.dtype)},
+           {"Format/Datatype",
+            (operand.is_dense() ? "Row major linear " : "Strided ") + precision_name(operand.type.dtype)},
            {"Bytes", distinct_bytes(operand)},
            {"Memory", memory},
            {"Buffer", location.buffer},
@@ -138,6 +178,7 @@ class PlanView {
     return bytes;
   }
 
+  const Settings& settings_;
   std::shared_ptr<const Plan> plan_;
   Ints symbols_;
   std::vector<const Step*> steps_;
@@ -147,7 +188,9 @@ std::string engine_json(const Engine& engine, const Context* context) {
   const PlanView view(engine, context);
   Json json{{"Layers", Json::array()}, {"Bindings", Json::array()}};
   for (const Step* step : view.steps()) json["Layers"].push_back(view.describe(*step));
-  for (const Port& port : engine.manifest().ports) json["Bindings"].push_back(port.name);
+  for (const Port& port : engine.manifest().ports) {
+    if (!port.name.starts_with(kDebugPrefix)) json["Bindings"].push_back(port.name);
+  }
   return dump(json);
 }
 
@@ -179,7 +222,7 @@ class Inspector final : public Reporting<nv::IEngineInspector> {
       std::string text = "Layers:\n";
       for (const Step* step : view.steps()) text += view.line(*step) + '\n';
       text += "\nBindings:\n";
-      for (const Port& port : engine().manifest().ports) text += port.name + '\n';
+      for (const Port& port : shared_->ports) text += port.name + '\n';
       return keep(std::move(text));
     });
   }

@@ -205,6 +205,72 @@ struct Nms final : HandleOf<nv::INMSLayer, kNMS, layers::Nms, 5> {
   INGOT_PROPERTY(int32_t, TopKBoxLimit, my_.candidate_limit)
 };
 
+struct Attention final : HandleOf<nv::IAttentionOutputLayer, kATTENTION_OUTPUT, layers::Attention, 4> {
+  using HandleOf::HandleOf;
+  nv::IAttention* getAttention() const noexcept override { return &face_; }
+
+ private:
+  /// The same layer, under an interface whose setters answer.
+  struct Face final : nv::IAttention {
+    explicit Face(Attention& whole) : layer(whole) {}
+    bool setMask(nv::ITensor& mask) noexcept override { return setInput(3, mask); }
+    nv::ITensor* getMask() noexcept override { return getInput(3); }
+    bool setCausal(bool causal) noexcept override { return set(layer.my_.causal, causal); }
+    bool getCausal() const noexcept override { return layer.my_.causal; }
+    bool setNormalizationOperation(nv::AttentionNormalizationOp operation) noexcept override {
+      return set(layer.my_.normalization, operation);
+    }
+    nv::AttentionNormalizationOp getNormalizationOperation() const noexcept override { return layer.my_.normalization; }
+    bool setDecomposable(bool decomposable) noexcept override { return set(layer.my_.decomposable, decomposable); }
+    bool getDecomposable() const noexcept override { return layer.my_.decomposable; }
+
+    bool setInput(int32_t index, nv::ITensor& tensor) noexcept override {
+      layer.setInput(index, tensor);
+      return getInput(index) == &tensor;
+    }
+    int32_t getNbInputs() const noexcept override { return layer.getNbInputs(); }
+    nv::ITensor* getInput(int32_t index) const noexcept override { return layer.getInput(index); }
+    nv::ITensor* getOutput(int32_t index) const noexcept override { return layer.getOutput(index); }
+    bool setName(const char* name) noexcept override {
+      return layer.editor_.set_text(__func__, layer.layer().name, name);
+    }
+    const char* getName() const noexcept override { return layer.getName(); }
+
+    bool set(auto& setting, auto value) const noexcept {
+      setting = value;
+      layer.changed();
+      return true;
+    }
+    Attention& layer;
+  };
+
+  mutable Face face_{*this};
+};
+
+struct Rnn final : HandleOf<nv::IRNNv2Layer, kRNN_V2, layers::Rnn, 4> {
+  using HandleOf::HandleOf;
+  int32_t getLayerCount() const noexcept override { return my_.layers; }
+  int32_t getHiddenSize() const noexcept override { return my_.hidden; }
+  int32_t getMaxSeqLength() const noexcept override { return my_.steps; }
+  nv::RNNOperation getOperation() const noexcept override { return my_.operation; }
+  INGOT_PROPERTY(nv::RNNDirection, Direction, my_.direction)
+  INGOT_PROPERTY(nv::RNNInputMode, InputMode, my_.input_mode)
+  void setWeightsForGate(int32_t index, nv::RNNGateType gate, bool is_w, nv::Weights weights) noexcept override {
+    editor_.reporter().attempt(__func__, [&] { my_.weights[{index, gate, is_w}] = weights; });
+    changed();
+  }
+  nv::Weights getWeightsForGate(int32_t index, nv::RNNGateType gate, bool is_w) const noexcept override {
+    return editor_.reporter().attempt(__func__, [&] { return my_.weights[{index, gate, is_w}]; });
+  }
+  void setBiasForGate(int32_t index, nv::RNNGateType gate, bool is_w, nv::Weights bias) noexcept override {
+    editor_.reporter().attempt(__func__, [&] { my_.biases[{index, gate, is_w}] = bias; });
+    changed();
+  }
+  nv::Weights getBiasForGate(int32_t index, nv::RNNGateType gate, bool is_w) const noexcept override {
+    return editor_.reporter().attempt(__func__, [&] { return my_.biases[{index, gate, is_w}]; });
+  }
+};
+
 struct Constant final : HandleOf<nv::IConstantLayer, kCONSTANT, layers::Constant> {
   using HandleOf::HandleOf;
   INGOT_PROPERTY(nv::Weights, Weights, my_.weights)
@@ -292,5 +358,10 @@ using ShapeOf = HandleOf<nv::IShapeLayer, kSHAPE, layers::ShapeOf>;
 using NonZero = HandleOf<nv::INonZeroLayer, kNON_ZERO, layers::NonZero>;
 using Squeeze = HandleOf<nv::ISqueezeLayer, kSQUEEZE, layers::Squeeze>;
 using Unsqueeze = HandleOf<nv::IUnsqueezeLayer, kUNSQUEEZE, layers::Unsqueeze>;
+
+/// A parsed layer that has no twin.
+struct Node final : LayerHandle<nv::ILayer, kONNX_NODE> {
+  using LayerHandle::LayerHandle;
+};
 
 }  // namespace ingot::api::handles

@@ -30,12 +30,32 @@ bool convolves_without_batch(Network& network) {
   });
 }
 
+/// A handle of the first kind whose settings `layer` has.
+template <class Handle, class... Others>
+nv::ILayer* make_handle_among(Definition& definition, Layer& layer) {
+  if (auto* twin = dynamic_cast<layers::LayerOf<typename Handle::Settings>*>(&layer)) {
+    return definition.make_handle<Handle>(*twin);
+  }
+  if constexpr (sizeof...(Others) > 0) return make_handle_among<Others...>(definition, layer);
+  return definition.make_handle<handles::Node>(layer);
+}
+
+nv::ILayer* make_parsed_handle(Definition& definition, int index) {
+  namespace h = handles;
+  return make_handle_among<h::Convolution, h::Deconvolution, h::Pool, h::Lrn, h::Resize, h::Activation, h::ElementWise,
+                           h::Unary, h::Scale, h::ParametricRelu, h::Select, h::Identity, h::Cast, h::Quantize,
+                           h::Dequantize, h::MatrixMultiply, h::Einsum, h::Reduce, h::Softmax, h::Normalization,
+                           h::TopK, h::Constant, h::Concatenation, h::Shuffle, h::Slice, h::Gather, h::Scatter,
+                           h::ShapeOf, h::NonZero, h::Squeeze, h::Unsqueeze>(definition,
+                                                                             definition.previewed().with_twin(index));
+}
+
 class NetworkDefinition final : public Reporting<nv::INetworkDefinition> {
  public:
   NetworkDefinition(nv::NetworkDefinitionCreationFlags flags, std::shared_ptr<const int32_t> max_batch,
                     const Reporter& parent)
       : Reporting(parent), definition_(flags, std::move(max_batch), reporter()) {}
-  const Definition& definition() const { return definition_; }
+  Definition& definition() const { return definition_; }
   Network& ingotNetwork() noexcept override { return network(); }
 
   void setName(const char* name) noexcept override {
@@ -60,21 +80,33 @@ class NetworkDefinition final : public Reporting<nv::INetworkDefinition> {
   void unmarkOutput(ITensor& tensor) noexcept override {
     attempt(__func__, [&] { network().unmark_output(definition_.tensor_of(&tensor)); });
   }
+  bool markDebug(ITensor& tensor) noexcept override {
+    return attempt(__func__, [&] { definition_.tensor_of(&tensor).is_debug = true; });
+  }
+  bool unmarkDebug(ITensor& tensor) noexcept override {
+    return attempt(__func__, [&] { definition_.tensor_of(&tensor).is_debug = false; });
+  }
+  bool isDebugTensor(const ITensor& tensor) const noexcept override {
+    return attempt(__func__, [&] { return definition_.tensor_of(&tensor).is_debug; });
+  }
   int32_t getNbOutputs() const noexcept override { return static_cast<int32_t>(network().outputs().size()); }
   ITensor* getOutput(int32_t index) const noexcept override {
     return attempt(__func__, [&] { return definition_.handle_of(item_at(network().outputs(), index, "outputs")); });
   }
   int32_t getNbLayers() const noexcept override { return static_cast<int32_t>(network().layers().size()); }
   nv::ILayer* getLayer(int32_t index) const noexcept override {
-    return attempt(__func__, [&] { return definition_.handle_of(*item_at(network().layers(), index, "layers")); });
+    return attempt(__func__, [&] {
+      nv::ILayer* handle = definition_.find_handle(*item_at(network().layers(), index, "layers"));
+      return handle ? handle : make_parsed_handle(definition_, index);
+    });
   }
   bool setWeightsName(Weights weights, const char* name) noexcept override {
     return attempt(__func__, [&] {
       require(weights.values != nullptr, "the weights are empty");
-      for (const auto& [values, taken] : definition_.weight_names) {
+      for (const auto& [values, taken] : network().weight_names()) {
         require(values == weights.values || taken != text_of(name), "other weights are named '{}' already", taken);
       }
-      definition_.weight_names[weights.values] = text_of(name);
+      network().weight_names()[weights.values] = text_of(name);
     });
   }
 
@@ -163,6 +195,15 @@ class NetworkDefinition final : public Reporting<nv::INetworkDefinition> {
   }
   nv::INMSLayer* addNMS(ITensor& boxes, ITensor& scores, ITensor& most, DataType indices) noexcept override {
     return add<handles::Nms>(__func__, {&boxes, &scores, &most}, {indices}, 2);
+  }
+  nv::IAttention* addAttention(ITensor& query, ITensor& key, ITensor& value, nv::AttentionNormalizationOp op,
+                               bool causal) noexcept override {
+    const auto* layer = add<handles::Attention>(__func__, {&query, &key, &value}, {op, causal});
+    return layer ? layer->getAttention() : nullptr;
+  }
+  nv::IRNNv2Layer* addRNNv2(ITensor& input, int32_t count, int32_t hidden, int32_t steps,
+                            nv::RNNOperation op) noexcept override {
+    return add<handles::Rnn>(__func__, {&input}, {count, hidden, steps, op}, op == nv::RNNOperation::kLSTM ? 3 : 2);
   }
   nv::IConstantLayer* addConstant(const Dims& dims, Weights weights) noexcept override {
     return add<handles::Constant>(__func__, {}, {dims, weights});
@@ -257,7 +298,7 @@ class NetworkDefinition final : public Reporting<nv::INetworkDefinition> {
 
   template <class Handle>
   Handle* append(Tensors inputs, Handle::Settings settings, int outputs) {
-    auto layer = std::make_unique<layers::LayerOf<decltype(settings)>>(std::move(settings), definition_.weight_names);
+    auto layer = std::make_unique<layers::LayerOf<decltype(settings)>>(std::move(settings), network().weight_names());
     for (const ITensor* input : inputs) layer->inputs.push_back(&definition_.tensor_of(input));
     return definition_.add<Handle>(std::move(layer), outputs);
   }
@@ -279,7 +320,7 @@ class NetworkDefinition final : public Reporting<nv::INetworkDefinition> {
   std::vector<std::shared_ptr<void>> scopes_;
 };
 
-const Definition& definition_of(const nv::INetworkDefinition& network) {
+Definition& definition_of(const nv::INetworkDefinition& network) {
   return static_cast<const NetworkDefinition&>(network).definition();
 }
 
@@ -291,11 +332,14 @@ nv::INetworkDefinition* make_network(nv::NetworkDefinitionCreationFlags flags, s
 }
 
 const Network& checked_network(const nv::INetworkDefinition& network) {
-  const Definition& definition = definition_of(network);
-  for (const auto& [tensor, formats] : definition.allowed_formats) {
-    if ((formats & 1U) == 0 && (tensor->input || std::ranges::contains(definition.network.outputs(), tensor))) {
-      unsupported("'{}' does not allow TensorFormat::kLINEAR, which is the one format of inputs and outputs",
-                  tensor->name);
+  Definition& definition = definition_of(network);
+  for (const auto& [tensor, location] : definition.locations) {
+    if (!tensor->input && !std::ranges::contains(definition.network.outputs(), tensor)) continue;
+    if ((location == nv::TensorLocation::kHOST) != definition.previewed().is_shape_tensor(*tensor)) {
+      unsupported(
+          "'{}' cannot be where setLocation puts it: the inputs that are shape tensors are on the host, and all "
+          "other tensors on the device",
+          tensor->name);
     }
   }
   // Weights are refitted by the names of their layers. A parsed node's weights have names of their own.
@@ -304,6 +348,15 @@ const Network& checked_network(const nv::INetworkDefinition& network) {
     require(names.insert(layer->name).second, "two layers are named '{}'", layer->name);
   }
   return definition.network;
+}
+
+void save_metadata(const nv::INetworkDefinition& network, Settings& settings) {
+  const Definition& definition = definition_of(network);
+  for (const auto& layer : definition.network.layers()) {
+    const nv::ILayer* handle = definition.find_handle(*layer);
+    if (handle && *handle->getMetadata() != '\0')
+      settings.attributes[metadata_key(layer->name)] = handle->getMetadata();
+  }
 }
 
 std::optional<int64_t> max_implicit_batch(const nv::INetworkDefinition& network) {

@@ -21,7 +21,7 @@ class Refitter final : public Reporting<nv::IRefitter> {
   bool take_weights_of(const Network& network) noexcept {
     return attempt("setWeightsFrom", [&] {
       const Manifest& manifest = shared_->manifest();
-      LowerOptions options{.profiles = manifest.profiles};
+      LowerOptions options{.profiles = Packings(manifest.settings).plain(manifest.profiles)};
       if (shared_->has_implicit_batch()) options = {.max_implicit_batch = manifest.settings.max_batch_size};
       const auto offered = named_weights({std::make_shared<Graph>(network.lower(options))});
       for (const std::string& name : std::views::keys(current_)) {
@@ -48,11 +48,23 @@ class Refitter final : public Reporting<nv::IRefitter> {
   bool setNamedWeights(const char* name, nv::Weights weights) noexcept override {
     return attempt(__func__, [&] { stage(text_of(name), to_tensor(weights)); });
   }
+  bool setNamedWeights(const char* name, nv::Weights weights, nv::TensorLocation location) noexcept override {
+    if (location == nv::TensorLocation::kHOST) return setNamedWeights(name, weights);
+    return attempt(__func__, [&] {
+      require(weights.type != nv::DataType::kINT4, "INT4 weights must be in host memory");
+      const Tensor there = to_tensor(weights);
+      Tensor here = Tensor::allocate(there.dtype, there.shape);
+      Device& device = *shared_->engine->placement().device;
+      device.copy(here.bytes.mutable_data(), there.bytes.data(), there.bytes.size(), nullptr);
+      device.synchronize(nullptr);
+      stage(text_of(name), std::move(here));
+    });
+  }
   nv::Weights getNamedWeights(const char* name) const noexcept override {
     return attempt(__func__, [&] {
       const auto found = staged_.find(std::string(text_of(name)));
       require(found != staged_.end(), "no weights have been set for '{}'", name);
-      return nv::Weights{to_data_type(found->second.dtype), found->second.bytes.data(), found->second.count()};
+      return to_weights(found->second);
     });
   }
   bool unsetNamedWeights(const char* name) noexcept override {

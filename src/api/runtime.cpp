@@ -1,3 +1,4 @@
+#include "api/embedded_plugins.h"
 #include "api/engine.h"
 #include "api/serialized.h"
 #include "backends/devices.h"
@@ -12,7 +13,12 @@ class Runtime final : public Reporting<nv::IRuntime> {
   explicit Runtime(nv::ILogger& logger) : Reporting(Reporter(logger)), offered_(logger) {}
 
   nv::ICudaEngine* load_from(const char* call, const std::function<Blob()>& source) const noexcept {
-    return attempt(call, [&] { return load(EngineFile::read(source()), allocator_, reporter()); });
+    return attempt(call, [&] {
+      EngineFile file = EngineFile::read(source());
+      require(allows_host_code_ || !embeds_plugin_libraries(file.manifest().settings),
+              "the engine holds plugin libraries, which setEngineHostCodeAllowed(false) forbids");
+      return load(std::move(file), allocator_, reporter());
+    });
   }
 
   nv::ILogger* getLogger() const noexcept override { return &reporter().logger(); }
@@ -30,8 +36,11 @@ class Runtime final : public Reporting<nv::IRuntime> {
   void setDLACore(int32_t core) noexcept override {
     attempt(__func__, [&] { require(core == -1, "there is no DLA"); });
   }
+  void setEngineHostCodeAllowed(bool allowed) noexcept override { allows_host_code_ = allowed; }
+  bool getEngineHostCodeAllowed() const noexcept override { return allows_host_code_; }
 
  private:
+  bool allows_host_code_ = true;
   OfferedLogger offered_;
   nv::IGpuAllocator* allocator_ = nullptr;
 };

@@ -5,10 +5,13 @@
 #include <algorithm>
 #include <limits>
 
+#include "network/lowering/formula.h"
 #include "support/error.h"
 
 namespace ingot {
 namespace {
+
+using lowering::extents;
 
 constexpr int64_t kLargeExtent = std::numeric_limits<int32_t>::max();
 constexpr int64_t kMaxShapeValues = 64;
@@ -45,21 +48,39 @@ auto bounds_at(const std::vector<Limits>& all, size_t index) {
   return bounds;
 }
 
-/// Applies Quantize or Dequantize by the tensor's dynamic range.
-Value rescale(Builder& b, Op op, Value x, const NetworkTensor& tensor) {
-  if (!tensor.magnitude) {
-    throw Error(ErrorCode::kInvalidArgument, "'{}' is to be passed as INT8, but has no dynamic range", tensor.name)
-        .hint("call ITensor::setDynamicRange, or calibrate");
-  }
-  const Value scale = b.full({DType::f32, x.shape()}, *tensor.magnitude / kInt8Steps);
-  return b.add(std::move(op), {x, scale, b.full({DType::i8, x.shape()}, 0)});
-}
-
 }  // namespace
 
 Boundary::Boundary(Builder& b, const LowerOptions* build, std::optional<int64_t> max_implicit_batch)
     : b_(b), build_(build) {
   if (max_implicit_batch) implicit_batch_ = symbol_for("batch", {{1, *max_implicit_batch, *max_implicit_batch}}, 1);
+}
+
+DType Boundary::passed_dtype(const NetworkTensor& tensor, DType own) const {
+  const bool awaits_range = tensor.io_dtype == DType::i8 && is_float(own) && !tensor.magnitude;
+  return awaits_range && !has_callers_buffers() ? own : tensor.io_dtype.value_or(own);
+}
+
+Packing Boundary::choose_packing(const NetworkTensor& tensor, const Shape& shape) const {
+  if (!has_callers_buffers()) return {};
+  const std::vector<Packing> choices = Packing::choices(tensor.formats, extents(shape, implicit_batch_ ? 1 : 0));
+  if (choices.empty()) {
+    throw Error(ErrorCode::kUnsupported, "'{}' has the shape {}, which fits none of the formats that it allows",
+                tensor.name, shape)
+        .hint("allow kLINEAR. The others need [..., C, H, W] or [..., C, D, H, W] with C fixed, and there is no DLA");
+  }
+  build_->packings->set(tensor.name, choices.front());
+  return choices.front();
+}
+
+/// Applies Quantize or Dequantize by the tensor's dynamic range.
+Value Boundary::rescale(Op op, Value x, const NetworkTensor& tensor) const {
+  const std::optional<double> magnitude = magnitude_of(tensor, build_);
+  if (!magnitude) {
+    throw Error(ErrorCode::kInvalidArgument, "'{}' is to be passed as INT8, but has no dynamic range", tensor.name)
+        .hint("call ITensor::setDynamicRange, or calibrate");
+  }
+  const Value scale = b_.full({DType::f32, x.shape()}, *magnitude / kInt8Steps);
+  return b_.add(std::move(op), {x, scale, b_.full({DType::i8, x.shape()}, 0)});
 }
 
 Dim Boundary::symbol_for(const std::string& name, const Bounds& bounds, int64_t least) {
@@ -110,15 +131,18 @@ std::vector<Dim> Boundary::contents_of(const NetworkTensor& tensor, const Type& 
 
 Value Boundary::add_input(const NetworkTensor& tensor) {
   const InputDeclaration& input = *tensor.input;
-  Type type{tensor.io_dtype.value_or(input.dtype), {}};
+  Type type{passed_dtype(tensor, input.dtype), {}};
   if (implicit_batch_) type.shape.push_back(*implicit_batch_);
   for (int axis = 0; axis < std::ssize(input.extents); ++axis) type.shape.push_back(extent_of(tensor, axis));
 
   b_.notes = {};
-  Value value = b_.add(Input{tensor.name, type, contents_of(tensor, type)}, {});
-  if (input.dtype == DType::i8 && type.dtype == DType::i8 && tensor.magnitude)
-    return rescale(b_, Dequantize{}, value, tensor);
-  if (build_ && type.dtype == DType::i8 && is_float(input.dtype)) value = rescale(b_, Dequantize{}, value, tensor);
+  const Packing packing = choose_packing(tensor, type.shape);
+  const Input stored{tensor.name, {type.dtype, packing.stored(type.shape)}, contents_of(tensor, type)};
+  Value value = packing.unpack(b_, b_.add(stored, {}));
+  if (type.dtype == DType::i8 && input.dtype == DType::i8 && tensor.magnitude) {
+    return rescale(Dequantize{}, value, tensor);
+  }
+  if (type.dtype == DType::i8 && is_float(input.dtype)) value = rescale(Dequantize{}, value, tensor);
   return b_.cast(value, input.dtype);
 }
 
@@ -129,10 +153,9 @@ void Boundary::add_output(const NetworkTensor& tensor, Value value) {
     shape.front() = *implicit_batch_;
     value = b_.broadcast(value, shape);
   }
-  if (tensor.io_dtype == DType::i8 && is_float(value.dtype())) {
-    value = rescale(b_, Quantize{}, b_.cast(value, DType::f32), tensor);
-  }
-  b_.output(tensor.name, b_.cast(value, tensor.io_dtype.value_or(value.dtype())));
+  const DType dtype = passed_dtype(tensor, value.dtype());
+  if (dtype == DType::i8 && is_float(value.dtype())) value = rescale(Quantize{}, b_.cast(value, DType::f32), tensor);
+  b_.output(tensor.name, choose_packing(tensor, value.shape()).pack(b_, b_.cast(value, dtype)));
 }
 
 }  // namespace ingot

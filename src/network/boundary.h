@@ -1,12 +1,13 @@
 #pragma once
 
-// Where a network meets its caller: the symbols of its inputs, and the dtypes in the caller's buffers.
+// Where a network meets its caller: the symbols of its inputs, and the dtypes and formats in the caller's buffers.
 
 #include <array>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "network/formats.h"
 #include "network/network.h"
 
 namespace ingot {
@@ -30,6 +31,10 @@ class Boundary {
     Dim extent;
   };
 
+  bool has_callers_buffers() const { return build_ && build_->packings; }
+  DType passed_dtype(const NetworkTensor& tensor, DType own) const;
+  Packing choose_packing(const NetworkTensor& tensor, const Shape& shape) const;
+  Value rescale(Op op, Value x, const NetworkTensor& tensor) const;
   Dim extent_of(const NetworkTensor& tensor, int axis);
   std::vector<Dim> contents_of(const NetworkTensor& tensor, const Type& type);
   Dim symbol_for(const std::string& name, const Bounds& bounds, int64_t least);

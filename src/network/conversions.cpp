@@ -85,6 +85,10 @@ Tensor to_tensor(const nvinfer1::Weights& weights) {
   return {dtype, {weights.count}, Blob(nullptr, bytes)};
 }
 
+nvinfer1::Weights to_weights(const Tensor& tensor) {
+  return {to_data_type(tensor.dtype), tensor.bytes.data(), tensor.count()};
+}
+
 std::string default_weights_name(std::string_view layer, nvinfer1::WeightsRole role) {
   return fmt::format("{} {}", layer, kRoles.at(std::to_underlying(role)));
 }

@@ -28,6 +28,8 @@ nvinfer1::Dims to_dims(const Shape& shape);
 
 /// A vector that borrows the weights' bytes. INT4 weights are unpacked to i8.
 Tensor to_tensor(const nvinfer1::Weights& weights);
+/// Borrows the tensor's bytes.
+nvinfer1::Weights to_weights(const Tensor& tensor);
 
 /// What a refitter calls a layer's weights that the user has not named, such as "conv1 KERNEL"; and the reverse.
 std::string default_weights_name(std::string_view layer, nvinfer1::WeightsRole role);

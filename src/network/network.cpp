@@ -9,6 +9,7 @@
 
 #include "ir/rewrite.h"
 #include "network/boundary.h"
+#include "network/layers/layers.h"
 #include "network/walk.h"
 #include "support/error.h"
 
@@ -94,14 +95,43 @@ Layer& Network::add_layer(std::unique_ptr<Layer> layer, int output_count) {
   return *layers_.emplace_back(std::move(layer));
 }
 
+Layer& Network::with_twin(int index) {
+  std::unique_ptr<Layer>& node = layers_[index];
+  std::unique_ptr<Layer> twin = preview().lowering.twin_of(*node, *this);
+  if (!twin) return *node;
+  twin->name = node->name;
+  twin->outputs = node->outputs;
+  twin->precision = node->precision;
+  twin->is_parsed = true;
+  for (NetworkTensor* output : twin->outputs) output->producer = twin.get();
+  twin->origin = std::move(node);
+  return *(node = std::move(twin));
+}
+
+const Tensor& Network::keep_weights(Tensor weights, const std::string& name) {
+  if (!name.empty() && weights.count() > 0) weight_names_.try_emplace(weights.bytes.data(), name);
+  return kept_weights_.emplace_back(std::move(weights));
+}
+
+NetworkTensor& Network::add_unlisted_constant(Tensor weights, const std::string& name) {
+  const Tensor& kept = keep_weights(std::move(weights), name);
+  Layer& layer = *unlisted_layers_.emplace_back(std::make_unique<layers::LayerOf<layers::Constant>>(
+      layers::Constant{to_dims(kept.shape), to_weights(kept)}, weight_names_));
+  layer.name = name.empty() ? fmt::format("(Unnamed Constant* {})", unlisted_layers_.size()) : name;
+  layer.is_parsed = true;
+  layer.outputs = {tensors_.emplace_back(std::make_unique<NetworkTensor>(layer.name, &layer)).get()};
+  return *layer.outputs.front();
+}
+
 void Network::mark_output(NetworkTensor& tensor) {
   if (!std::ranges::contains(outputs_, &tensor)) outputs_.push_back(&tensor);
 }
 
 void Network::unmark_output(const NetworkTensor& tensor) { std::erase(outputs_, &tensor); }
 
+// A twin's outputs may have been lowered from its node.
 void Network::edited(const Layer* layer) {
-  if (preview_ && (!layer || preview_->lowering.has_visited(*layer))) preview_.reset();
+  if (preview_ && (!layer || layer->is_parsed || preview_->lowering.has_visited(*layer))) preview_.reset();
 }
 
 void Network::assume_implicit_batch(bool implicit) {
@@ -166,6 +196,11 @@ Graph Network::lower(const LowerOptions& options) const {
     output_varying_floats(b, lowering, tensors_);
   } else {
     for (auto [tensor, value] : std::views::zip(outputs, values)) boundary.add_output(*tensor, value);
+    for (const auto& tensor : tensors_) {
+      if (!tensor->is_debug || !options.packings) continue;
+      const NetworkTensor shown{fmt::format("{}{}", kDebugPrefix, tensor->name), tensor->producer};
+      boundary.add_output(shown, lowering.values_of(std::array<const NetworkTensor*, 1>{tensor.get()}).front());
+    }
   }
   return remove_dead_nodes(graph);
 }

@@ -19,6 +19,12 @@ namespace ingot {
 
 class Layer;
 class Lowering;
+class Network;
+class Packings;
+class TimingCache;
+
+/// The names that a refitter knows weights by, by their address.
+using WeightNames = std::map<const void*, std::string>;
 
 /// What a network's input looks like before any profile.
 struct InputDeclaration {
@@ -38,9 +44,14 @@ struct NetworkTensor {
   std::optional<InputDeclaration> input;  ///< Set exactly where there is no producer.
   /// For an input or output of the network: the dtype in the caller's buffer, if the layers work with another.
   std::optional<DType> io_dtype;
+  uint32_t formats = 1;             ///< For an input or output: the TensorFormats that the caller's buffer may have.
   std::optional<DType> storage;     ///< The user's pin, for Notes::storage.
   std::optional<double> magnitude;  ///< The user's dynamic range, for Notes::magnitude.
+  bool is_debug = false;
 };
+
+/// A debug tensor is an output after the marked ones, under this and its name.
+constexpr std::string_view kDebugPrefix = "(Debug) ";
 
 /// What a NetworkTensor lowers to.
 struct Lowered {
@@ -59,8 +70,13 @@ struct LowerOptions {
   std::optional<DType> narrow_float;
   bool int8 = false;
   std::shared_ptr<Device> device;        ///< To time plugins' tactics on, if any.
+  TimingCache* cache = nullptr;          ///< Remembers the winners.
   std::map<std::string, double> ranges;  ///< From calibration, by tensor name. A tensor's own magnitude comes first.
   bool observe = false;  ///< For calibration: the outputs are all the float tensors that vary, in place of the marked.
+  /// Is told the formats of the inputs and outputs. Without it, as in calibration, they are linear whatever they
+  /// allow, and floats that are to be passed as INT8 stay floats unless the user has given their range.
+  /// Nor are there debug tensors.
+  Packings* packings = nullptr;
 };
 
 /// The user's range for a tensor, or else calibration's. `build` may be null.
@@ -94,11 +110,18 @@ class Layer {
   virtual std::vector<Lowered> lower(const LayerContext& context) const = 0;
   /// The tensors that must be lowered first. Only the boundaries of loops and conditionals differ from `inputs`.
   virtual std::vector<const NetworkTensor*> needs() const { return {inputs.begin(), inputs.end()}; }
+  /// For a parsed node: an add*() layer that computes the same, with its inputs set; or null if there is none.
+  virtual std::unique_ptr<Layer> twin(const LayerContext& /*context*/, Network& /*network*/) const { return nullptr; }
 
   std::string name;
   std::vector<NetworkTensor*> inputs;  ///< Null where an optional one is absent.
   std::vector<NetworkTensor*> outputs;
   std::optional<DType> precision;  ///< The user's pin on all that the layer computes.
+
+  /// Set in a twin, which keeps ONNX's rules: narrow floats stay narrow, and ranks are broadcast.
+  bool is_parsed = false;
+  /// The node that a twin stands for. It is lowered in the twin's place, until that is edited.
+  std::unique_ptr<Layer> origin;
 };
 
 class Network {
@@ -109,6 +132,12 @@ class Network {
   NetworkTensor& add_input(std::string name, InputDeclaration declaration);
   /// Takes a layer whose inputs are set, and gives it `output_count` new outputs. What has no name gets one.
   Layer& add_layer(std::unique_ptr<Layer> layer, int output_count);
+  /// Puts the twin of the layer at `index` in its place, if it has one, and returns whichever is there now.
+  Layer& with_twin(int index);
+  /// For twins. The first keeps weights alive, under `name` unless that is empty. The second makes them a tensor, whose
+  /// constant layer is not among `layers()`.
+  const Tensor& keep_weights(Tensor weights, const std::string& name);
+  NetworkTensor& add_unlisted_constant(Tensor weights, const std::string& name);
   void mark_output(NetworkTensor& tensor);
   void unmark_output(const NetworkTensor& tensor);
   /// To be called after changing a layer, or without one after changing an input: forgets what was lowered from it.
@@ -121,6 +150,7 @@ class Network {
   NetworkTensor* find_tensor(std::string_view name) const;
   const Log& log() const { return log_; }
   bool strongly_typed() const { return strongly_typed_; }
+  WeightNames& weight_names() { return weight_names_; }
 
   /// Lowers no more than `tensor` needs, with dynamic extents in [1, large], and remembers it. Throws as `lower` does.
   Type type_of(const NetworkTensor& tensor);
@@ -143,7 +173,9 @@ class Network {
   bool strongly_typed_;
   bool implicit_batch_ = false;
   std::vector<std::unique_ptr<NetworkTensor>> tensors_;
-  std::vector<std::unique_ptr<Layer>> layers_;
+  std::vector<std::unique_ptr<Layer>> layers_, unlisted_layers_;
+  std::vector<Tensor> kept_weights_;
+  WeightNames weight_names_;
   std::vector<NetworkTensor*> inputs_, outputs_;
   std::unique_ptr<Preview> preview_;
 };

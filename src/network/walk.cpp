@@ -64,17 +64,35 @@ void Lowering::reach(std::span<const NetworkTensor* const> targets) {
   }
 }
 
+std::optional<std::vector<Lowered>> Lowering::gather(std::span<const NetworkTensor* const> needs) const {
+  std::vector<Lowered> inputs;
+  for (const NetworkTensor* tensor : needs) {
+    if (tensor && !lowered_.contains(tensor)) return std::nullopt;
+    inputs.push_back(tensor ? lowered_.at(tensor) : Lowered{});
+  }
+  return inputs;
+}
+
+LayerContext Lowering::context_for(std::span<const Lowered> inputs) {
+  return {b_, inputs, implicit_batch_, build_, network_.strongly_typed(), network_.log(), *this};
+}
+
+std::unique_ptr<Layer> Lowering::twin_of(const Layer& layer, Network& network) try {
+  const std::vector<const NetworkTensor*> needs = layer.needs();
+  reach(needs);
+  const auto inputs = gather(needs);
+  return inputs ? layer.twin(context_for(*inputs), network) : nullptr;
+} catch (const Error&) {
+  return nullptr;
+}
+
 void Lowering::lower_layer(const Layer& layer, std::span<const NetworkTensor* const> needs) {
   try {
     layer.check();
-    std::vector<Lowered> inputs;
-    for (const NetworkTensor* tensor : needs) {
-      if (tensor && !lowered_.contains(tensor)) return;  // The fault is upstream.
-      inputs.push_back(tensor ? lowered_.at(tensor) : Lowered{});
-    }
+    const auto inputs = gather(needs);
+    if (!inputs) return;
     b_.notes = {.sources = {layer.name}, .storage = allowed_pin(layer.precision)};
-    std::vector<Lowered> results =
-        layer.lower({b_, inputs, implicit_batch_, build_, network_.strongly_typed(), network_.log(), *this});
+    std::vector<Lowered> results = layer.lower(context_for(*inputs));
     require(results.size() >= layer.outputs.size(), "it has {} outputs, but gives only {}", layer.outputs.size(),
             results.size());
     for (auto [tensor, result] : std::views::zip(layer.outputs, results)) bind(*tensor, std::move(result));

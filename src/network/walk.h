@@ -35,11 +35,16 @@ class Lowering {
     return found == lowered_.end() ? Value() : found->second.value;
   }
   bool has_visited(const Layer& layer) const { return visited_.contains(&layer); }
+  /// Lowers what `layer` needs and asks for its twin. Null if it has none, or if it or anything upstream is at fault.
+  std::unique_ptr<Layer> twin_of(const Layer& layer, Network& network);
   /// Runs `make` once for each key: for the several layers that draw on one loop or conditional.
   const std::vector<Value>& once(const void* key, const std::function<std::vector<Value>()>& make);
 
  private:
   void lower_layer(const Layer& layer, std::span<const NetworkTensor* const> needs);
+  /// Nothing if the fault is upstream.
+  std::optional<std::vector<Lowered>> gather(std::span<const NetworkTensor* const> needs) const;
+  LayerContext context_for(std::span<const Lowered> inputs);
   std::string blame(const Layer& layer) const;
   std::optional<DType> allowed_pin(std::optional<DType> pin) const;
 

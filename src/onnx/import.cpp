@@ -8,6 +8,7 @@
 #include <unordered_set>
 
 #include "onnx/lower.h"
+#include "onnx/twins.h"
 
 namespace ingot::onnx {
 namespace {
@@ -74,6 +75,14 @@ class NodeLayer final : public Layer {
       witness->problems.push_back(problem_in(node_, error));
     }
     throw;
+  }
+
+  std::unique_ptr<Layer> twin(const LayerContext& context, Network& network) const override {
+    std::vector<NetworkTensor*> tensors;
+    tensors.reserve(sources.size());
+    for (const Source& source : sources)
+      tensors.push_back(source.layer_input < 0 ? nullptr : inputs[source.layer_input]);
+    return twin_of({context.b, node_, fetch(context, node_.inputs, sources), {}, context, *this}, tensors, network);
   }
 
   std::vector<Source> sources, captured_sources;

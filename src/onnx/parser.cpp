@@ -3,10 +3,12 @@
 #include <deque>
 #include <functional>
 #include <new>
+#include <ranges>
 
 #include "NvOnnxParser.h"
 #include "onnx/import.h"
 #include "onnx/operators.h"
+#include "plugins/registry.h"
 #include "support/system.h"
 
 namespace ingot::onnx {
@@ -20,6 +22,21 @@ ParserCode code_of(const Problem& problem) {
     case ErrorCode::kUnsupported: return in_node ? ParserCode::kUNSUPPORTED_NODE : ParserCode::kUNSUPPORTED_GRAPH;
     case ErrorCode::kInternal: return ParserCode::kINTERNAL_ERROR;
     default: return in_node ? ParserCode::kINVALID_NODE : ParserCode::kINVALID_GRAPH;
+  }
+}
+
+/// Moves each node that a registered plugin is named after to a domain that has no operators, so that the plugin
+/// serves.
+void prefer_plugins(GraphDef& graph) {
+  for (NodeDef& node : graph.nodes) {
+    if (has_plugin_named(node.op_type)) node.domain = "plugin";
+    for (Attribute& attribute : std::views::values(node.attributes)) {
+      auto* subgraph = std::get_if<std::shared_ptr<const GraphDef>>(&attribute);
+      if (!subgraph) continue;
+      const auto copy = std::make_shared<GraphDef>(**subgraph);
+      prefer_plugins(*copy);
+      *subgraph = copy;
+    }
   }
 }
 
@@ -77,6 +94,7 @@ class Parser final : public nvonnxparser::IParser {
     const size_t earlier = errors_.size();
     try {
       ModelDef model = read(load(), path);
+      if (getFlag(nvonnxparser::OnnxParserFlag::kENABLE_PLUGIN_OVERRIDE)) prefer_plugins(model.graph);
       for (const Problem& problem : import_model(std::move(model), std::exchange(outputs_, {}), network_)) {
         errors_.emplace_back(problem, code_of(problem));
       }

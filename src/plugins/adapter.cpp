@@ -4,29 +4,30 @@
 
 namespace ingot {
 
-PluginTensors PluginTensors::of(std::span<const Type> types, int input_count, std::span<const float> scales) {
+PluginTensors PluginTensors::of(std::span<const Type> types, int input_count, const PluginState& state) {
   PluginTensors tensors{.input_count = input_count};
   for (size_t i = 0; i < types.size(); ++i) {
     Ints known, least, most;
-    for (const Dim& extent : types[i].shape) {
+    const Shape shape = state.packings[i].plain(types[i].shape);
+    for (const Dim& extent : shape) {
       known.push_back(extent.constant().value_or(-1));
       least.push_back(std::max<int64_t>(extent.range().min, 0));
       most.push_back(extent.range().max);
     }
-    tensors.all.push_back({{to_dims(known), to_data_type(types[i].dtype), nvinfer1::TensorFormat::kLINEAR, scales[i]},
+    tensors.all.push_back({{to_dims(known), to_data_type(types[i].dtype), state.packings[i].format, state.scales[i]},
                            to_dims(least),
                            to_dims(most),
-                           to_dims(typical(types[i].shape))});
+                           to_dims(typical(shape))});
   }
   return tensors;
 }
 
-PluginTensors PluginTensors::at(std::span<const Type> types, int input_count, std::span<const float> scales,
+PluginTensors PluginTensors::at(std::span<const Type> types, int input_count, const PluginState& state,
                                 std::span<const int64_t> symbols) {
   std::vector<Type> concrete;
   concrete.reserve(types.size());
   for (const Type& type : types) concrete.push_back({type.dtype, to_shape(evaluate(type.shape, symbols))});
-  return of(concrete, input_count, scales);
+  return of(concrete, input_count, state);
 }
 
 std::vector<nvinfer1::PluginTensorDesc> PluginTensors::descriptions(bool largest) const {

@@ -18,10 +18,10 @@ namespace ingot {
 
 /// A plugin's inputs and then its outputs. The dimensions include the batch.
 struct PluginTensors {
-  /// With the ranges of the types' symbols.
-  static PluginTensors of(std::span<const Type> types, int input_count, std::span<const float> scales);
+  /// With the ranges of the symbols. `types` have the stored shapes, and `state` gives their scales and formats.
+  static PluginTensors of(std::span<const Type> types, int input_count, const PluginState& state);
   /// With the types' shapes at these values of the symbols.
-  static PluginTensors at(std::span<const Type> types, int input_count, std::span<const float> scales,
+  static PluginTensors at(std::span<const Type> types, int input_count, const PluginState& state,
                           std::span<const int64_t> symbols);
 
   int output_count() const { return static_cast<int>(all.size()) - input_count; }
@@ -58,6 +58,8 @@ class PluginAdapter {
   /// The clone that one context runs.
   virtual std::unique_ptr<PluginAdapter> attach(const std::shared_ptr<Device>& device, int32_t tactic) = 0;
   virtual void set_shapes(const PluginTensors& tensors) = 0;
+  /// Whether set_shapes is also due when an address has changed.
+  virtual bool follows_addresses() const { return false; }
   virtual void enqueue(std::span<const nvinfer1::PluginTensorDesc> tensors, const Invocation& call) = 0;
 };
 

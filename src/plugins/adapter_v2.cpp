@@ -16,8 +16,7 @@ using nvinfer1::Dims;
 using nvinfer1::IPluginV2;
 using nvinfer1::PluginTensorDesc;
 using nvinfer1::PluginVersion;
-
-constexpr auto kLinear = nvinfer1::TensorFormat::kLINEAR;
+using nvinfer1::TensorFormat::kLINEAR;
 
 PluginVersion version_of(const IPluginV2& plugin) {
   return static_cast<PluginVersion>(plugin.getTensorRTVersion() >> 24);
@@ -98,7 +97,8 @@ class Adapter : public PluginAdapter {
   bool initialized_ = false;
 };
 
-/// IPluginV2 and IPluginV2Ext: one type for all real tensors, and fixed dimensions that leave out the batch.
+/// IPluginV2 and IPluginV2Ext: one type and one format for all real tensors, and fixed dimensions that leave out the
+/// batch.
 class StaticAdapter : public Adapter {
  public:
   using Adapter::Adapter;
@@ -127,12 +127,13 @@ class StaticAdapter : public Adapter {
 
   bool supports(int position, const PluginTensors& tensors) override {
     const std::vector<DataType> types = types_of(tensors);
+    const PluginTensorDesc& asked = tensors.all[position].desc;
+    const PluginTensorDesc& common = common_tensor(tensors);
+    if (!keeps_batch_apart(asked) || asked.format != (is_real(asked.type) ? common.format : kLINEAR)) return false;
     if (ext() && position >= tensors.input_count) {
-      return types[position] ==
-             ext()->getOutputDataType(position - tensors.input_count, types.data(), tensors.input_count);
+      return asked.type == ext()->getOutputDataType(position - tensors.input_count, types.data(), tensors.input_count);
     }
-    return !is_real(types[position]) ||
-           (types[position] == common_type(types) && plugin().supportsFormat(types[position], kLinear));
+    return !is_real(asked.type) || (asked.type == common.type && plugin().supportsFormat(asked.type, asked.format));
   }
 
   void configure(const PluginTensors& tensors) override {
@@ -140,12 +141,13 @@ class StaticAdapter : public Adapter {
     std::vector<Dims> dims;
     for (const PluginTensorDesc& item : items_of(tensors)) dims.push_back(item.dims);
     const int inputs = tensors.input_count, outputs = tensors.output_count();
+    const PluginTensorDesc& common = common_tensor(tensors);
     if (ext()) {
       const auto broadcast = std::make_unique<bool[]>(types.size());
       ext()->configurePlugin(dims.data(), inputs, dims.data() + inputs, outputs, types.data(), types.data() + inputs,
-                             broadcast.get(), broadcast.get() + inputs, kLinear, max_batch(tensors));
+                             broadcast.get(), broadcast.get() + inputs, common.format, max_batch(tensors));
     } else {
-      plugin().configureWithFormat(dims.data(), inputs, dims.data() + inputs, outputs, common_type(types), kLinear,
+      plugin().configureWithFormat(dims.data(), inputs, dims.data() + inputs, outputs, common.type, common.format,
                                    max_batch(tensors));
     }
   }
@@ -163,6 +165,11 @@ class StaticAdapter : public Adapter {
   }
 
  protected:
+  /// False if its format would take the batch for the channels.
+  static bool keeps_batch_apart(const PluginTensorDesc& tensor) {
+    return tensor.format == kLINEAR || Packing{tensor.format}.channel_axis(tensor.dims.nbDims) > 0;
+  }
+
   /// The tensors without their batch.
   static std::vector<PluginTensorDesc> items_of(const PluginTensors& tensors) {
     std::vector<PluginTensorDesc> items = tensors.descriptions();
@@ -176,9 +183,10 @@ class StaticAdapter : public Adapter {
     for (const auto& tensor : tensors.all) types.push_back(tensor.desc.type);
     return types;
   }
-  static DataType common_type(std::span<const DataType> types) {
-    const auto real = std::ranges::find_if(types, is_real);
-    return real == types.end() ? types.front() : *real;
+  /// The one that sets the type and the format.
+  static const PluginTensorDesc& common_tensor(const PluginTensors& tensors) {
+    const auto real = std::ranges::find_if(tensors.all, [](const auto& tensor) { return is_real(tensor.desc.type); });
+    return (real == tensors.all.end() ? tensors.all.front() : *real).desc;
   }
   static int32_t max_batch(const PluginTensors& tensors) {
     return static_cast<int32_t>(std::min<int64_t>(tensors.all.front().max.d[0], INT32_MAX));
@@ -190,7 +198,8 @@ class IoAdapter final : public StaticAdapter {
   using StaticAdapter::StaticAdapter;
 
   bool supports(int position, const PluginTensors& tensors) override {
-    return io().supportsFormatCombination(position, items_of(tensors).data(), tensors.input_count,
+    return keeps_batch_apart(tensors.all[position].desc) &&
+           io().supportsFormatCombination(position, items_of(tensors).data(), tensors.input_count,
                                           tensors.output_count());
   }
 

@@ -66,7 +66,6 @@ class Adapter final : public PluginAdapter {
 
   std::vector<Shape> output_shapes(std::span<const Shape> inputs, std::span<const Shape> shape_inputs,
                                    ExprBuilder& expressions) override {
-    refuse_aliases();
     const std::vector<nvinfer1::DimsExprs> shapes = expressions.wrap(inputs), values = expressions.wrap(shape_inputs);
     std::vector<nvinfer1::DimsExprs> answer(output_count());
     require_success(build().getOutputShapes(shapes.data(), std::ssize(shapes), values.data(), std::ssize(values),
@@ -101,6 +100,7 @@ class Adapter final : public PluginAdapter {
   }
 
   void save(PluginState& state) override {
+    state.aliases = aliases();
     const nvinfer1::PluginFieldCollection* collection = runtime().getFieldsToSerialize();
     if (!collection || !collection->fields) return;
     for (const PluginField& field : std::span(collection->fields, std::max(collection->nbFields, 0))) {
@@ -125,6 +125,8 @@ class Adapter final : public PluginAdapter {
                     "onShapeChange");
   }
 
+  bool follows_addresses() const override { return true; }
+
   void enqueue(std::span<const nvinfer1::PluginTensorDesc> tensors, const Invocation& call) override {
     require_success(runtime().enqueue(tensors.data(), tensors.data() + call.inputs.size(), call.inputs.data(),
                                       call.outputs.data(), call.workspace, static_cast<cudaStream_t>(call.stream)),
@@ -146,13 +148,13 @@ class Adapter final : public PluginAdapter {
   }
   int output_count() const { return std::max(build().getNbOutputs(), 0); }
 
-  void refuse_aliases() const {
-    if (build().getInterfaceInfo().major < 2) return;
+  std::vector<int32_t> aliases() const {
+    if (build().getInterfaceInfo().major < 2) return {};
+    std::vector<int32_t> inputs(output_count());
     for (int i = 0; i < output_count(); ++i) {
-      if (static_cast<nvinfer1::IPluginV3OneBuildV2&>(build()).getAliasedInput(i) >= 0) {
-        unsupported("its output {} shares the memory of an input, which Ingot does not support", i);
-      }
+      inputs[i] = static_cast<nvinfer1::IPluginV3OneBuildV2&>(build()).getAliasedInput(i);
     }
+    return inputs;
   }
 
   std::unique_ptr<Resources> resources_;

@@ -10,6 +10,9 @@ namespace ingot {
 class PluginAdapter;
 struct PluginState;
 
+/// Throws unless each output that shares an input's memory can. `types` are the inputs and then the outputs.
+void check_aliases(const PluginState& state, std::span<const Type> types, int input_count);
+
 /// Brings the plugin that is the problem's core back to life, through its registered creator. Only clones of the answer
 /// can run. Throws kInvalidState, whatever the cause, since no other plan would fare better.
 std::unique_ptr<Kernel> load_plugin(const Problem& problem, std::shared_ptr<Device> device);

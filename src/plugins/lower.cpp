@@ -15,34 +15,37 @@ namespace {
 
 constexpr double kLargestInt8 = 127;
 
-/// Settles the dtype of each of a plugin's tensors, from the first to the last.
+/// Settles the dtype and the format of each of a plugin's tensors, from the first to the last. Another format costs
+/// a copy on each side, so one is offered only if the plugin takes no combination that is all linear.
 class Negotiation {
  public:
   /// `magnitudes` has one entry a tensor.
   Negotiation(PluginAdapter& plugin, std::span<const Type> declared, int input_count,
-              std::span<const std::optional<double>> magnitudes, std::span<const DType> precisions)
+              std::span<const std::optional<double>> magnitudes, std::span<const DType> precisions, bool only_linear)
       : types(declared.begin(), declared.end()),
-        scales(declared.size(), 1),
+        state{.scales = std::vector<float>(declared.size(), 1), .packings = std::vector<Packing>(declared.size())},
         plugin_(plugin),
+        declared_(declared),
         input_count_(input_count) {
     for (size_t i = 0; i < declared.size(); ++i) {
-      if (magnitudes[i] > 0) scales[i] = static_cast<float>(*magnitudes[i] / kLargestInt8);
+      if (magnitudes[i] > 0) state.scales[i] = static_cast<float>(*magnitudes[i] / kLargestInt8);
       choices_.push_back(choices_for(declared[i].dtype, precisions, magnitudes[i] > 0));
     }
-    if (!settle(0)) {
-      throw Error(ErrorCode::kUnsupported, "it accepts {} {} in none of {}, with the linear format",
-                  furthest_ < input_count ? "input" : "output",
-                  furthest_ < input_count ? furthest_ : furthest_ - input_count, choices_[furthest_])
-          .hint("allow the precision that it needs in the builder's config; INT8 also needs the tensors' ranges");
-    }
+    if (settle(0, kLinear) || (!only_linear && settle(0, ~0U))) return;
+    throw Error(ErrorCode::kUnsupported, "it accepts {} {} in none of {}, in any format that fits its shape",
+                furthest_ < input_count ? "input" : "output",
+                furthest_ < input_count ? furthest_ : furthest_ - input_count, choices_[furthest_])
+        .hint("allow the precision that it needs in the builder's config; INT8 also needs the tensors' ranges");
   }
 
-  PluginTensors tensors() const { return PluginTensors::of(types, input_count_, scales); }
+  PluginTensors tensors() const { return PluginTensors::of(types, input_count_, state); }
 
-  std::vector<Type> types;
-  std::vector<float> scales;
+  std::vector<Type> types;  ///< With their stored shapes.
+  PluginState state;        ///< Only the scales and the packings.
 
  private:
+  static constexpr nvinfer1::TensorFormats kLinear = 1;
+
   static std::vector<DType> choices_for(DType declared, std::span<const DType> precisions, bool has_range) {
     if (declared == DType::i64) return {DType::i64, DType::i32};  // Older plugins know only 32 bits.
     if (!is_float(declared)) return {declared};
@@ -58,18 +61,24 @@ class Negotiation {
     return choices;
   }
 
-  bool settle(int position) {
+  bool settle(int position, nvinfer1::TensorFormats formats) {
+    constexpr int kMaxQuestions = 100'000;
     if (position == types.size()) return true;
     furthest_ = std::max(furthest_, position);
-    return std::ranges::any_of(choices_[position], [&](DType dtype) {
-      constexpr int kMaxQuestions = 100'000;
-      require(++questions_ <= kMaxQuestions, "it accepts none of the first {} combinations of types", kMaxQuestions);
-      types[position].dtype = dtype;
-      return plugin_.supports(position, tensors()) && settle(position + 1);
-    });
+    const Shape& shape = declared_[position].shape;
+    for (const DType dtype : choices_[position]) {
+      for (const Packing& packing : Packing::choices(formats, shape)) {
+        if (++questions_ > kMaxQuestions) return false;
+        types[position] = {dtype, packing.stored(shape)};
+        state.packings[position] = packing;
+        if (plugin_.supports(position, tensors()) && settle(position + 1, formats)) return true;
+      }
+    }
+    return false;
   }
 
   PluginAdapter& plugin_;
+  std::span<const Type> declared_;
   int input_count_;
   std::vector<std::vector<DType>> choices_;
   int furthest_ = 0, questions_ = 0;
@@ -156,12 +165,13 @@ class PluginLowering {
     const std::vector<Type> outputs = declared_outputs(inputs, shape_inputs, op);
     for (const Type& output : outputs) op.results.push_back({output.dtype, largest(output.shape)});
 
-    std::vector<float> scales(inputs.size() + outputs.size(), 1);
-    if (options_.for_build) scales = configure(inputs, op);
+    const PluginState state = options_.for_build ? configure(inputs, op) : PluginState();
     std::vector<Value> results = b_.add_node(op, inputs);
     read_sizes(results);
     for (size_t i = 0; i < results.size(); ++i) {
-      results[i] = convert(b_, cut(results[i], outputs[i].shape), outputs[i].dtype, scales[inputs.size() + i]);
+      if (options_.for_build) results[i] = state.packings[inputs.size() + i].unpack(b_, results[i]);
+      results[i] = cut(results[i], outputs[i].shape);
+      if (options_.for_build) results[i] = convert(b_, results[i], outputs[i].dtype, state.scales[inputs.size() + i]);
     }
     return results;
   }
@@ -192,8 +202,8 @@ class PluginLowering {
     return outputs;
   }
 
-  /// Converts the inputs to the dtypes agreed, completes `op`, and returns the tensors' scales.
-  std::vector<float> configure(std::vector<Value>& inputs, Plugin& op) {
+  /// Converts the inputs to the dtypes and formats agreed, completes `op`, and returns what its state holds.
+  PluginState configure(std::vector<Value>& inputs, Plugin& op) {
     std::vector<Type> declared;
     std::vector<std::optional<double>> magnitudes;
     for (const Value input : inputs) {
@@ -204,19 +214,22 @@ class PluginLowering {
     magnitudes.insert(magnitudes.end(), options_.output_magnitudes.begin(), options_.output_magnitudes.end());
     magnitudes.resize(declared.size());
 
-    const Negotiation agreed(plugin_, declared, std::ssize(inputs), magnitudes, options_.precisions);
-    for (size_t i = 0; i < inputs.size(); ++i)
-      inputs[i] = convert(b_, inputs[i], agreed.types[i].dtype, agreed.scales[i]);
+    const bool has_sizes = !expressions_.size_tensors().empty();
+    const Negotiation agreed(plugin_, declared, std::ssize(inputs), magnitudes, options_.precisions, has_sizes);
+    PluginState state = agreed.state;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      inputs[i] = state.packings[i].pack(b_, convert(b_, inputs[i], agreed.types[i].dtype, state.scales[i]));
+    }
     op.results.assign(agreed.types.begin() + std::ssize(inputs), agreed.types.end());
 
     plugin_.configure(agreed.tensors());
     op.workspace = plugin_.workspace_bytes(agreed.tensors());
     require(op.workspace.typical() >= 0, "it asks for {} bytes of workspace", uint64_t(op.workspace.typical()));
-    PluginState state{.scales = agreed.scales};
     plugin_.save(state);
+    check_aliases(state, agreed.types, std::ssize(inputs));
     state.tactic = choose_tactic(plugin_, state, op, agreed.types, *b_.graph().symbols(), options_);
     op.state = state.encode();
-    return agreed.scales;
+    return state;
   }
 
   /// With each data-dependent extent at its upper bound.

@@ -33,8 +33,8 @@ struct PluginOptions {
   TimingCache* cache = nullptr;    ///< Remembers the winners.
 };
 
-/// Negotiates dtypes with a clone of `plugin`, adds its node and any casts around it, and returns its outputs in the
-/// dtypes that it declares for these inputs. The graph keeps no reference to the plugin.
+/// Negotiates dtypes and formats with a clone of `plugin`, adds its node and any casts around it, and returns its
+/// outputs in the dtypes that it declares for these inputs. The graph keeps no reference to the plugin.
 std::vector<Value> add_plugin(Builder& b, const nvinfer1::IPluginV2& plugin, std::span<const Value> inputs,
                               const PluginOptions& options);
 /// The elements of `shape_inputs` must be known as expressions.

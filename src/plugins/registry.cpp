@@ -1,10 +1,13 @@
 #include "plugins/registry.h"
 
 #include <fmt/ranges.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cctype>
+#include <cstring>
+#include <fstream>
 #include <map>
 #include <mutex>
 #include <ranges>
@@ -13,6 +16,7 @@
 
 #include "plugins/adapter.h"
 #include "support/error.h"
+#include "support/hash.h"
 #include "support/system.h"
 
 namespace ingot {
@@ -88,6 +92,19 @@ SharedLibrary open_library(const std::filesystem::path& path) {
     throw wants_nvidias ? error.hint(kCure) : error;
   }
 }
+
+/// A path at which the loader finds these bytes. The file stays open, since the loader tells libraries by their paths.
+std::filesystem::path file_in_memory(const std::string& name, std::string_view bytes) {
+  const int descriptor = memfd_create("plugin library", MFD_CLOEXEC);
+  const std::filesystem::path path = fmt::format("/proc/self/fd/{}", descriptor);
+  if (descriptor < 0 || !(std::ofstream(path, std::ios::binary) << bytes << std::flush)) {
+    throw Error(ErrorCode::kInvalidState, "cannot unpack the plugin library '{}': {}", name, std::strerror(errno));
+  }
+  return path;
+}
+
+/// Set while this thread opens a library that an engine holds. The program may well have another copy of it.
+thread_local bool tolerates_duplicates = false;
 
 class Registry final : public nvinfer1::IPluginRegistry {
  public:
@@ -166,6 +183,11 @@ class Registry final : public nvinfer1::IPluginRegistry {
         .hint("load its library first, with trtexec --plugins=FILE, ingot::loadPluginLibrary or dlopen");
   }
 
+  bool has_name(std::string_view name) const {
+    const std::scoped_lock lock(mutex_);
+    return std::ranges::any_of(entries_, [&](const Entry& entry) { return entry.id.name == name; });
+  }
+
   PluginLibraryHandle open(const std::filesystem::path& name) try {
     const SharedLibrary library = open_library(locate_library(name));
     if (void* setter = library.find("setLoggerFinder")) {
@@ -211,7 +233,7 @@ class Registry final : public nvinfer1::IPluginRegistry {
     if (creator.v2) creator.v2->setPluginNamespace(namespaces_.insert(name_space).first->c_str());
     const PluginId own = id_of(creator), id{own.name, own.version, name_space};
     if (const auto other = std::ranges::find(entries_, id, &Entry::id); other != entries_.end()) {
-      require(other->object == &object, "the plugin {} is already registered", id);
+      require(other->object == &object || tolerates_duplicates, "the plugin {} is already registered", id);
       return;
     }
     entries_.push_back({id, own.name_space, &object, creator, library});
@@ -296,8 +318,28 @@ void set_plugin_logger_source(nvinfer1::ILogger* (*source)()) { logger_source = 
 
 PluginCreator find_creator(const PluginId& id) { return registry().require_creator(id); }
 
+bool has_plugin_named(std::string_view name) { return registry().has_name(name); }
+
 void load_plugin_library(const std::filesystem::path& path) {
   call_plugin([&] { registry().open(path); });
+}
+
+Blob read_plugin_library(const std::filesystem::path& path) { return read_file(locate_library(path)); }
+
+void load_plugin_library(const std::string& name, std::string_view bytes) {
+  static std::mutex mutex;
+  static std::map<std::string, std::filesystem::path> unpacked;
+  const std::scoped_lock lock(mutex);
+  std::filesystem::path& path = unpacked[digest(bytes)];
+  if (path.empty()) path = file_in_memory(name, bytes);
+  tolerates_duplicates = true;
+  try {
+    load_plugin_library(path);
+    tolerates_duplicates = false;
+  } catch (const Error& error) {
+    tolerates_duplicates = false;
+    throw error.within(fmt::format("the engine's copy of '{}'", name));
+  }
 }
 
 }  // namespace ingot

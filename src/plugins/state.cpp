@@ -27,6 +27,17 @@ Tensor PluginState::encode() const {
     out.Vector("scales", [&] {
       for (const float scale : scales) out.Float(scale);
     });
+    out.Vector("packings", [&] {
+      for (const Packing& packing : packings) {
+        out.Map([&] {
+          out.Int("format", std::to_underlying(packing.format));
+          out.Int("channels", packing.channels);
+        });
+      }
+    });
+    out.Vector("aliases", [&] {
+      for (const int32_t input : aliases) out.Int(input);
+    });
     out.Vector("fields", [&] {
       for (const Field& field : fields) {
         out.Map([&] {
@@ -51,6 +62,13 @@ PluginState PluginState::decode(const Tensor& state) {
   PluginState result{.serialized = get_blob(in["serialized"]), .tactic = in["tactic"].AsInt32()};
   const flexbuffers::Vector scales = in["scales"].AsVector(), fields = in["fields"].AsVector();
   for (size_t i = 0; i < scales.size(); ++i) result.scales.push_back(scales[i].AsFloat());
+  const flexbuffers::Vector packings = in["packings"].AsVector(), aliases = in["aliases"].AsVector();
+  for (size_t i = 0; i < packings.size(); ++i) {
+    const flexbuffers::Map packing = packings[i].AsMap();
+    result.packings.push_back(Packing::restore(packing["format"].AsInt64(), packing["channels"].AsInt64()));
+  }
+  result.packings.resize(result.scales.size());
+  for (size_t i = 0; i < aliases.size(); ++i) result.aliases.push_back(aliases[i].AsInt32());
   for (size_t i = 0; i < fields.size(); ++i) {
     const flexbuffers::Map field = fields[i].AsMap();
     result.fields.push_back(

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ir/tensor.h"
+#include "network/formats.h"
 
 namespace ingot {
 
@@ -20,7 +21,9 @@ struct PluginState {
   Blob serialized;            ///< Of a V2 plugin.
   std::vector<Field> fields;  ///< Of a V3 plugin.
   int32_t tactic = 0;
-  std::vector<float> scales;  ///< Of the inputs and then the outputs.
+  std::vector<float> scales;      ///< Of the inputs and then the outputs.
+  std::vector<Packing> packings;  ///< Likewise. The node has their stored shapes.
+  std::vector<int32_t> aliases;   ///< The input whose memory each output shares, or -1. May be empty.
 
   Tensor encode() const;
   static PluginState decode(const Tensor& state);

@@ -1,6 +1,9 @@
 ingot_test(api ingot ingot_onnx)
 add_dependencies(api_test ingot_cpu)
 
+add_library(test_nvtx_printer MODULE nvtx/printer.cpp)
+target_include_directories(test_nvtx_printer SYSTEM PRIVATE ${INGOT_CUDA_INCLUDE})
+
 # ingot_header_check(NAME [OPTIONS...]) compiles the public headers as an old client would.
 function(ingot_header_check name)
   add_library(${name} OBJECT headers/cxx11.cpp)

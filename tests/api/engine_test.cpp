@@ -20,6 +20,7 @@ class Engines : public Client {
   ITensor& affine(ITensor& x) {
     auto* conv = network->addConvolutionNd(x, 1, DimsHW{1, 1}, weights({2}), weights({1}));
     conv->setName("conv");
+    conv->setMetadata("from the stem");
     const Weights gain = weights({3});
     network->setWeightsName(gain, "gain");
     return named(network->addScale(out(conv), ScaleMode::kCHANNEL, {}, gain, {}));
@@ -101,6 +102,13 @@ TEST_F(Engines, ShapeTensorInput) {
   EXPECT_EQ(engine->getTensorLocation("shape"), TensorLocation::kHOST);
   EXPECT_EQ(engine->getProfileTensorValues("shape", 0, OptProfileSelector::kOPT)[1], 3);
   EXPECT_ANY_THROW(infer({counting({6}), {{2}, {4, 2}}}));
+
+  std::array values{6, 1};
+  ASSERT_TRUE(context->setInputShapeBinding(1, values.data()));
+  values = {};
+  ASSERT_TRUE(context->getShapeBinding(1, values.data()));
+  EXPECT_EQ(values, (std::array{6, 1}));
+  EXPECT_EQ(extents(context->getBindingDimensions(2)), (Extents{6, 1}));
 }
 
 TEST_F(Engines, TypesOfInputsAndOutputs) {
@@ -143,6 +151,91 @@ TEST_F(Engines, LoadsFromAStreamInSmallPieces) {
   EXPECT_EQ(infer_affine(), (Numbers{3, 9}));
 }
 
+TEST_F(Engines, ListenerSeesDebugTensorsThatAreNoBindings) {
+  struct : IDebugListener {
+    bool processDebugTensor(const void* address, TensorLocation, DataType, const Dims& shape, const char* name,
+                            cudaStream_t) override {
+      return seen.emplace(name, std::pair(address, extents(shape))).second;
+    }
+    std::map<std::string, std::pair<const void*, Extents>> seen;
+  } listener;
+  ITensor& y = affine(input("x", {1, 1, 1, 2}));
+  ASSERT_TRUE(network->markDebug(named(network->getLayer(0), "inner")) && network->markDebug(y));
+  ASSERT_TRUE(build({&y})) << logger.problems;
+  EXPECT_EQ(engine->getNbIOTensors(), 2);
+  EXPECT_TRUE(engine->isDebugTensor("inner"));
+  EXPECT_FALSE(context->setTensorDebugState("x", true));
+
+  context->setDebugListener(&listener);
+  ASSERT_TRUE(context->setTensorDebugState("y", false));
+  EXPECT_EQ(infer_affine(), (Numbers{3, 9}));
+  ASSERT_EQ(listener.seen.size(), 1);
+  EXPECT_EQ(download(listener.seen["inner"].first, 2), (Numbers{1, 3}));
+  EXPECT_EQ(listener.seen["inner"].second, (Extents{1, 1, 1, 2}));
+}
+
+TEST_F(Engines, BuildsIntoAStream) {
+  struct : IStreamWriter {
+    int64_t write(const void* data, int64_t size) override {
+      bytes.append(static_cast<const char*>(data), size);
+      return is_full ? 0 : size;
+    }
+    std::string bytes;
+    bool is_full = false;
+  } writer;
+  ASSERT_TRUE(build_affine());
+  ASSERT_TRUE(builder->buildSerializedNetworkToStream(*network, *config, writer));
+  EXPECT_EQ(writer.bytes, std::string_view(static_cast<const char*>(serialized->data()), serialized->size()));
+  writer.is_full = true;
+  EXPECT_FALSE(builder->buildSerializedNetworkToStream(*network, *config, writer));
+}
+
+TEST_F(Engines, DefaultsAreTensorRts) {
+  config.reset(builder->createBuilderConfig());
+  EXPECT_EQ(config->getFlags(), 1U << static_cast<int>(BuilderFlag::kTF32));
+  EXPECT_EQ(config->getBuilderOptimizationLevel(), 3);
+  EXPECT_EQ(config->getMaxAuxStreams(), -1);
+  EXPECT_EQ(config->getDLACore(), -1);
+  EXPECT_EQ(builder->getNbDLACores(), 0);
+  EXPECT_FALSE(network->hasImplicitBatchDimension());
+
+  ITensor& x = input("x", {1, 2, 3, 4, 5});
+  EXPECT_EQ(x.getAllowedFormats(), 1U << static_cast<int>(TensorFormat::kLINEAR));
+  EXPECT_EQ(network->addSoftMax(x)->getAxes(), 1U << 2);
+  EXPECT_EQ(network->addConcatenation(std::array{&x}.data(), 1)->getAxis(), 2);
+  const IResizeLayer* resize = network->addResize(x);
+  EXPECT_EQ(resize->getCoordinateTransformation(), ResizeCoordinateTransformation::kASYMMETRIC);
+  EXPECT_EQ(resize->getNearestRounding(), ResizeRoundMode::kFLOOR);
+  EXPECT_EQ(resize->getCubicCoeff(), -0.75F);
+  EXPECT_EQ(network->addNormalization(x, x, x, 1)->getEpsilon(), 1e-5F);
+  const IPoolingLayer* pool = network->addPooling(x, PoolingType::kMAX, DimsHW{2, 2});
+  EXPECT_EQ(pool->getPaddingMode(), PaddingMode::kEXPLICIT_ROUND_DOWN);
+  EXPECT_STREQ(out(pool).getName(), "(Unnamed Layer* 4) [Pooling]_output");
+}
+
+TEST_F(Engines, ParserRefitterRestoresWeightsThatCameFromTheDevice) {
+  parse_digits();
+  network->getInput(0)->setDimensions(Dims4{1, 1, 28, 28});
+  const Array image = counting({1, 1, 28, 28}), expected = run(std::vector{network->getOutput(0)}, {image})[0];
+
+  const std::unique_ptr<IRefitter> refitter(createInferRefitter(*engine, logger));
+  std::vector<const char*> names(refitter->getAllWeights(0, nullptr));
+  refitter->getAllWeights(static_cast<int32_t>(names.size()), names.data());
+  for (const char* name : names) {
+    Weights zeros = refitter->getWeightsPrototype(name);
+    zeros.values = upload(Numbers(zeros.count), zeros.type);
+    ASSERT_TRUE(refitter->setNamedWeights(name, zeros, TensorLocation::kDEVICE)) << logger.problems;
+  }
+  ASSERT_TRUE(refitter->refitCudaEngine()) << logger.problems;
+  EXPECT_EQ(infer({image})[0].values, Numbers(10));
+
+  const std::unique_ptr<nvonnxparser::IParserRefitter> source(nvonnxparser::createParserRefitter(*refitter, logger));
+  EXPECT_FALSE(source->refitFromBytes("nonsense", 8));
+  EXPECT_EQ(source->getNbErrors(), 1);
+  ASSERT_TRUE(source->refitFromFile("examples/digits/digits.onnx") && refitter->refitCudaEngine()) << logger.problems;
+  EXPECT_EQ(infer({image})[0].values, expected.values);
+}
+
 TEST_F(Engines, RunsOnManagedMemory) {
   ASSERT_TRUE(build_affine());
   const std::array bindings{device->allocate(8, ingot::MemoryKind::kMANAGED),
@@ -159,7 +252,7 @@ TEST_F(Engines, ParsedNetworkCanBeEdited) {
   ITensor& logits = *network->getOutput(0);
   EXPECT_EQ(extents(logits.getDimensions()), (Extents{2, 10}));
   ILayer* last = network->getLayer(network->getNbLayers() - 1);
-  EXPECT_EQ(last->getType(), LayerType::kONNX_NODE);
+  EXPECT_EQ(last->getType(), LayerType::kMATRIX_MULTIPLY);
   last->setPrecision(DataType::kFLOAT);
 
   auto* best = network->addReduce(logits, ReduceOperation::kMAX, 0b11, false);
@@ -204,6 +297,8 @@ TEST_F(Engines, ProfilerAndInspectorAgree) {
     EXPECT_TRUE(
         std::string(inspector->getLayerInformation(i, LayerInformationFormat::kJSON)).contains(profiler.names[i]));
   }
+  const std::string json = inspector->getEngineInformation(LayerInformationFormat::kJSON);
+  EXPECT_TRUE(json.contains(R"("Metadata": "from the stem")")) << json;
   const std::string lines = inspector->getEngineInformation(LayerInformationFormat::kONELINE);
   EXPECT_TRUE(lines.contains("Name: conv")) << lines;
 
@@ -338,10 +433,10 @@ TEST_F(Engines, MisuseSaysWhatToChange) {
   EXPECT_FALSE(build());
   EXPECT_TRUE(logger.said("its own output"));
   layer->setInput(0, x);
-  x.setAllowedFormats(1U << static_cast<int>(TensorFormat::kCHW4));
+  x.setLocation(TensorLocation::kHOST);
   EXPECT_FALSE(build());
-  EXPECT_TRUE(logger.said("kLINEAR"));
-  x.setAllowedFormats(1);
+  EXPECT_TRUE(logger.said("setLocation"));
+  x.setLocation(TensorLocation::kDEVICE);
   auto* twin = network->addIdentity(x);
   twin->setName(layer->getName());
   EXPECT_FALSE(build());

@@ -187,3 +187,23 @@ def test_inner_tensors_can_be_outputs(trtexec):
     assert (trtexec.folder / "inner.bin").read_bytes() == (-MATRIX).tobytes()
     np.testing.assert_array_equal(np.load(trtexec.folder / "inner.debug.2.3.Float.npy"), -MATRIX)
     assert "min: -1.25" in (trtexec.folder / "inner.debug.2.3.Float.summary").read_text()
+
+
+@pytest.mark.parametrize(("layout", "lanes"), [("hwc", 3), ("hwc8", 8), ("chw4", 4), ("chw2", 2)])
+def test_raw_files_have_the_engines_layout_and_all_else_the_plain_one(trtexec, layout, lanes):
+    x = np.arange(24, dtype=np.float16).reshape(2, 3, 2, 2)
+    padded = np.pad(x, [(0, 0), (0, -3 % lanes), (0, 0), (0, 0)])
+    stored = np.moveaxis(padded.reshape(2, -1, lanes, 2, 2), 2, -1)
+    stored.tofile(trtexec.folder / "x.raw")
+    np.save(trtexec.folder / "x.npy", x)
+    tensor = (np.float32, ["n", 3, 2, 2])
+    trtexec(
+        trtexec.model([node("Neg", ["x"], "y")], {"x": tensor}, {"y": tensor}),
+        *["--minShapes=x:1x3x2x2", "--optShapes=x:1x3x2x2", "--maxShapes=x:4x3x2x2", "--saveEngine=m.plan"],
+        *[f"--inputIOFormats=fp16:{layout}", f"--outputIOFormats=fp16:{layout}", "--checkAccuracy"],
+    )
+    for file in ("x.raw", "x.npy"):
+        outputs = trtexec.outputs("--loadEngine=m.plan", f"--loadInputs=x:{file}", "--dumpRawBindingsToFile")
+        np.testing.assert_array_equal(outputs["y"], -x)
+        dumped = np.fromfile(trtexec.folder / "y.output.2.3.2.2.Half.raw", np.float16)
+        np.testing.assert_array_equal(dumped, -stored.ravel())

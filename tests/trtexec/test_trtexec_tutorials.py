@@ -41,7 +41,10 @@ def test_commands_on_the_digit_classifier(trtexec, digits_model):
     layers = trtexec.json("layers.log")
     assert layers["Bindings"] == ["tensorX", "logits"]
     for layer in layers["Layers"]:
-        assert {"LayerType", "Inputs", "Outputs"} <= layer.keys()
+        assert {"LayerType", "Inputs", "Outputs", "ParameterType", "TacticValue", "Metadata"} <= layer.keys()
+        assert layer["Outputs"][0].keys() >= {"Name", "Location", "Dimensions", "Format/Datatype"}
+        if layer["LayerType"] == "Convolution":
+            assert len(layer["Kernel"]) == len(layer["Stride"]) == len(layer["PrePadding"]) == 2
         assert layer["Name"] in log.out
 
     log = run("--loadEngine=m.plan --dumpProfile --exportTimes=times.json --exportProfile=profile.json")

@@ -2,6 +2,8 @@
 
 #include <ingot/accuracy.h>
 
+#include <deque>
+
 #include "inputs.h"
 
 namespace trtexec {
@@ -76,7 +78,10 @@ void compare_with_fp32(const nvinfer1::ICudaEngine& engine, int profile, const N
                        const AccuracyOptions& options) {
   constexpr double kDefaultTolerance = 0.01;
   std::vector<ingot::HostTensor> tensors;
-  for (const auto& [name, tensor] : inputs) tensors.push_back({to_dims(tensor.shape), tensor.bytes.data()});
+  std::deque<std::string> stored;
+  for (const auto& [name, tensor] : inputs) {
+    tensors.push_back({to_dims(tensor.shape), stored.emplace_back(tensor.stored_bytes()).data()});
+  }
 
   info("=== Accuracy against FP32 ===");
   const auto report =

@@ -138,6 +138,9 @@ void configure(IBuilderConfig& config, const BuildOptions& options) {
   for (const std::string& target : options.targets) {
     check(ingot::addTargetArch(config, target.c_str()), "build for " + target);
   }
+  const auto libraries =
+      std::ranges::to<std::vector>(std::views::transform(options.embedded_plugins, &std::string::c_str));
+  config.setPluginsToSerialize(libraries.data(), static_cast<int32_t>(libraries.size()));
   ingot::setPlanOnly(config, options.plan_only);
   ingot::setImitateGpu(config, options.imitate_gpu);
 }
@@ -165,7 +168,15 @@ Bytes build_from_onnx(IBuilder& builder, IBuilderConfig& config, const Options& 
   const Stopwatch parsing;
   const auto network = load_network(builder, options.onnx, options.network);
   info("Finished parsing network model. Parse time: {:g}", parsing.seconds());
-  const auto profiles = add_profiles(builder, config, network_inputs(*network), options);
+  const std::vector<Port> declared = network_inputs(*network);
+  edit_network(*network, options.network);
+  auto profiles = add_profiles(builder, config, network_inputs(*network), options);
+  for (std::vector<Port>& ports : profiles) {
+    // An input that is passed as INT8 gets its range from samples in the model's own type.
+    for (const auto [port, own] : std::views::zip(ports, declared)) {
+      if (port.type == DataType::kINT8) port.type = own.type;
+    }
+  }
   const auto calibrator = add_calibrator(builder, config, device, profiles, options.build.calibration);
   if (path.empty()) return own(builder.buildSerializedNetwork(*network, config), "build the engine");
   check(ingot::buildEngineFile(builder, *network, config, path.c_str()), "build the engine");

@@ -51,14 +51,14 @@ std::string summary(const Tensor& tensor) {
 
 void save_debug_tensors(const NamedTensors& outputs, const ReportOptions& options) {
   for (const auto& [name, tensor] : outputs) {
-    if (const std::string* path = lookup(options.debug_files, name)) write_file(*path, tensor.bytes);
+    if (const std::string* path = lookup(options.debug_files, name)) write_file(*path, tensor.stored_bytes());
   }
   for (const DumpFormat format : options.debug_formats) {
     switch (format) {
       case DumpFormat::summary: write_each(outputs, "debug", "summary", summary); break;
       case DumpFormat::numpy: write_each(outputs, "debug", "npy", to_npy); break;
       case DumpFormat::string: write_each(outputs, "debug", "txt", to_text); break;
-      case DumpFormat::raw: write_each(outputs, "debug", "raw", &Tensor::bytes); break;
+      case DumpFormat::raw: write_each(outputs, "debug", "raw", &Tensor::stored_bytes); break;
     }
   }
 }
@@ -96,8 +96,8 @@ void dump_tensors(const NamedTensors& inputs, const NamedTensors& outputs, const
   }
   if (!options.output_file.empty()) write_file(options.output_file, to_json(outputs));
   if (options.dump_raw) {
-    write_each(inputs, "input", "raw", &Tensor::bytes);
-    write_each(outputs, "output", "raw", &Tensor::bytes);
+    write_each(inputs, "input", "raw", &Tensor::stored_bytes);
+    write_each(outputs, "output", "raw", &Tensor::stored_bytes);
   }
   save_debug_tensors(outputs, options);
 }

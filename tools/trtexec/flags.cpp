@@ -223,6 +223,10 @@ std::vector<Flag> network_flags(Options& o) {
       {"--workspace=SIZE", "The same, in the older spelling", parsed(o.build.workspace_bytes, parse_size)},
       {"--tacticSources=LIST", "Turn libraries on or off, as in -CUBLAS,-CUBLAS_LT,-CUDNN",
        [&o](std::string_view text) { parse_tactic_sources(text, o.build); }},
+      {"--setPluginsToSerialize=FILE", "Put this plugin library in the engine, which then loads it; repeatable",
+       append(o.build.embedded_plugins), repeatable},
+      {"--enablePluginOverride", "Let a plugin serve a node in place of the built-in operator of its name",
+       enable(o.network.plugin_override)},
   };
 }
 
@@ -388,7 +392,7 @@ std::vector<Flag> ignored_flags() {
            "the planner chooses layouts and fusions itself"),
       flag("--distributiveIndependence --preview=LIST --monitorMemory --asyncFileReader --persistentCacheRatio=X",
            "Ingot has no such mode"),
-      flag("--ignoreParsedPluginLibs --enablePluginOverride", "plugins serve only the nodes that Ingot cannot import"),
+      flag("--ignoreParsedPluginLibs", "the parser needs no plugin libraries of its own"),
       flag("--allowWeightStreaming", "weights stay on the device"),
       flag("--weightStreamingBudget=-1", "weights stay on the device",
            only("-1 -2 100%", "Ingot does not stream weights: they must fit on the device")),
@@ -409,7 +413,6 @@ std::vector<Flag> refused_flags() {
       flag("--cpuOnly", "use --targetArch to build for a GPU that is not here, or --device=cpu to run on the CPU"),
       flag("--stripWeights --weightless --stripAllWeights",
            "an engine always holds its weights; --planOnly makes it smaller, and --refitFromOnnx replaces them"),
-      flag("--setPluginsToSerialize=FILE", "an engine holds no libraries; load them with --dynamicPlugins"),
       flag("--markUnfusedTensorsAsDebugTensors", "name the tensors with --markDebug, or use --checkAccuracy"),
       flag("--tuneBuildRoutes=SPEC --tuneBuildRouteFile=FILE --tuningSearch=MODE --tuningCacheFile=FILE "
            "--tuningTimeOut=SECONDS --tuningResultFile=FILE --saveAllEngines --dryRun --continue --setBuildRoute=SPEC "

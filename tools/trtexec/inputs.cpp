@@ -25,9 +25,10 @@ void find_shapes(const Port& port, int64_t count, Shape& shape, std::vector<Shap
     if (count == 1) found.push_back(shape);
     return;
   }
+  const int64_t padding = port.layout.padded(port.shape)[axis] - port.shape[axis];
   const auto try_extent = [&](int64_t extent) {
-    if (found.size() == 2 || extent < port.min[axis] || extent > port.max[axis]) return;
-    shape.push_back(extent);
+    if (found.size() == 2 || extent - padding < port.min[axis] || extent - padding > port.max[axis]) return;
+    shape.push_back(extent - padding);
     find_shapes(port, count / extent, shape, found);
     shape.pop_back();
   };
@@ -39,8 +40,8 @@ void find_shapes(const Port& port, int64_t count, Shape& shape, std::vector<Shap
 }
 
 Shape shape_of_size(const Port& port, int64_t bytes, const Shape& usual) {
-  if (bytes == byte_size(port.type, usual)) return usual;
-  if (bytes == byte_size(port.type, port.opt)) return port.opt;
+  if (bytes == byte_size(port.type, port.layout.padded(usual))) return usual;
+  if (bytes == byte_size(port.type, port.layout.padded(port.opt))) return port.opt;
   const auto size = static_cast<int64_t>(size_of(port.type));
   Shape partial;
   std::vector<Shape> found;
@@ -58,11 +59,11 @@ Shape shape_of_size(const Port& port, int64_t bytes, const Shape& usual) {
 Tensor from_bare_bytes(std::string_view bytes, const Port& port, const std::optional<Shape>& shape,
                        const Shape& usual) {
   const Shape settled = shape ? *shape : shape_of_size(port, std::ssize(bytes), usual);
-  const int64_t expected = byte_size(port.type, settled);
+  const int64_t expected = byte_size(port.type, port.layout.padded(settled));
   require(std::ssize(bytes) == expected, "it has {} bytes, but {} of {} takes {}{}", bytes.size(), to_string(settled),
           name_of(port.type), expected,
           std::ssize(bytes) == 2 * expected ? ". Was it saved in a wider type? A .npy file would be converted" : "");
-  return {port.type, settled, bytes};
+  return {port.type, settled, port.layout.restore(bytes, settled, size_of(port.type))};
 }
 
 Tensor from_array(Tensor array, const Port& port, const std::optional<Shape>& shape) {
@@ -123,6 +124,7 @@ NamedTensors make_inputs(const std::vector<Port>& ports, const NamedList<Shape>&
     } else {
       inputs.push_back({port.name, made_up_input(port, shape, generator)});
     }
+    inputs.back().value.layout = port.layout;
   }
   return inputs;
 }

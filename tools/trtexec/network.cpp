@@ -28,10 +28,11 @@ std::vector<std::string> names_of(const std::vector<Item*>& items) {
   return names;
 }
 
-void parse(INetworkDefinition& network, const std::string& path, const std::vector<std::string>& outputs) {
+void parse(INetworkDefinition& network, const std::string& path, const NetworkOptions& options) {
   const auto parser = own(nvonnxparser::createParser(network, library_logger()), "create the ONNX parser");
-  const auto names = std::ranges::to<std::vector>(std::views::transform(outputs, &std::string::c_str));
+  const auto names = std::ranges::to<std::vector>(std::views::transform(options.outputs, &std::string::c_str));
   if (!names.empty()) parser->setOutputs(names.data(), static_cast<int32_t>(names.size()));
+  if (options.plugin_override) parser->setFlag(nvonnxparser::OnnxParserFlag::kENABLE_PLUGIN_OVERRIDE);
   check(parser->parseFromFile(path.c_str(), static_cast<int32_t>(Severity::kWARNING)), "import " + path);
 }
 
@@ -94,16 +95,19 @@ std::unique_ptr<INetworkDefinition> load_network(nvinfer1::IBuilder& builder, co
   using enum nvinfer1::NetworkDefinitionCreationFlag;
   const auto flags = bit(kEXPLICIT_BATCH) | (options.strongly_typed ? bit(kSTRONGLY_TYPED) : 0);
   auto network = own(builder.createNetworkV2(flags), "create a network");
-  parse(*network, path, options.outputs);
-
-  using Network = INetworkDefinition;
-  set_formats("--inputIOFormats", list_of(*network, &Network::getNbInputs, &Network::getInput), options.input_formats);
-  set_formats("--outputIOFormats", list_of(*network, &Network::getNbOutputs, &Network::getOutput),
-              options.output_formats);
-  const std::vector<ILayer*> layers = list_of(*network, &Network::getNbLayers, &Network::getLayer);
-  mark_debug_tensors(*network, layers, options.debug_tensors);
-  pin_layers(layers, options);
+  parse(*network, path, options);
   return network;
+}
+
+void edit_network(INetworkDefinition& network, const NetworkOptions& options) {
+  using Network = INetworkDefinition;
+  set_formats("--inputIOFormats", list_of(network, &Network::getNbInputs, &Network::getInput), options.input_formats);
+  set_formats("--outputIOFormats", list_of(network, &Network::getNbOutputs, &Network::getOutput),
+              options.output_formats);
+  if (options.debug_tensors.empty() && options.layer_precisions.empty() && options.layer_output_types.empty()) return;
+  const std::vector<ILayer*> layers = list_of(network, &Network::getNbLayers, &Network::getLayer);
+  mark_debug_tensors(network, layers, options.debug_tensors);
+  pin_layers(layers, options);
 }
 
 }  // namespace trtexec

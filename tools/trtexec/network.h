@@ -9,8 +9,10 @@
 
 namespace trtexec {
 
-/// Parses an ONNX model, and edits its outputs, formats and precisions as the options say.
+/// Parses an ONNX model, up to the outputs that the options name.
 std::unique_ptr<nvinfer1::INetworkDefinition> load_network(nvinfer1::IBuilder& builder, const std::string& path,
                                                            const NetworkOptions& options);
+/// Sets its formats, debug tensors and precisions.
+void edit_network(nvinfer1::INetworkDefinition& network, const NetworkOptions& options);
 
 }  // namespace trtexec

@@ -34,6 +34,7 @@ struct IoFormat {
 /// The edits to the parsed network.
 struct NetworkOptions {
   bool strongly_typed = false;
+  bool plugin_override = false;
   std::vector<std::string> outputs;
   std::vector<std::string> debug_tensors;
   std::vector<IoFormat> input_formats, output_formats;
@@ -64,6 +65,7 @@ struct BuildOptions {
   int level = 3;
   nvinfer1::TacticSources sources_on = 0, sources_off = 0;
   std::vector<std::string> targets;
+  std::vector<std::string> embedded_plugins;
   std::string timing_cache;
   CalibrationOptions calibration;
 };

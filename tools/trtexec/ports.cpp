@@ -16,6 +16,7 @@ std::vector<Port> engine_ports(const ICudaEngine& engine, TensorIOMode mode, int
     if (engine.getTensorIOMode(name) != mode) continue;
     Port port{name, engine.getTensorDataType(name), to_shape(engine.getTensorShape(name)),
               engine.isShapeInferenceIO(name)};
+    port.layout = Layout(engine, name);
     if (engine.hasImplicitBatchDimension()) port.shape.insert(port.shape.begin(), batch);
     ports.push_back(std::move(port));
   }

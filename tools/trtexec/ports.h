@@ -18,6 +18,7 @@ struct Port {
   /// Its values decide shapes. For such an input, the range below and the shape flags give values, not extents.
   bool is_shape_tensor = false;
   Shape min, opt, max;  ///< Of an input.
+  Layout layout;
 
   bool needs_profile() const { return is_shape_tensor || !is_static(shape); }
 };

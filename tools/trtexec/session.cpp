@@ -8,14 +8,15 @@ namespace trtexec {
 
 /// One input or output. As an allocator, it serves an output whose size only the inference knows.
 struct Session::Binding final : nvinfer1::IOutputAllocator {
-  Binding(Device& device, ingot::MemoryKind kind, std::string name, DataType type, Shape shape)
+  Binding(Device& device, ingot::MemoryKind kind, std::string name, DataType type, Shape shape, Layout layout)
       : device(device),
         kind(kind),
         name(std::move(name)),
         type(type),
         shape(std::move(shape)),
+        layout(layout),
         is_sized(is_static(this->shape)) {
-    reserve(is_sized ? byte_size(type, this->shape) : 0);
+    reserve(is_sized ? bytes() : 0);
   }
 
   void reserve(size_t size) {
@@ -30,13 +31,14 @@ struct Session::Binding final : nvinfer1::IOutputAllocator {
   }
   void notifyShape(const char* /*name*/, const nvinfer1::Dims& dims) override { shape = to_shape(dims); }
 
-  size_t bytes() const { return byte_size(type, shape); }
+  size_t bytes() const { return byte_size(type, layout.padded(shape)); }
 
   Device& device;
   ingot::MemoryKind kind;
   std::string name;
   DataType type;
   Shape shape;
+  Layout layout;
   bool is_sized;  ///< Whether the shape is known before the inference.
   Memory memory, pinned;
   size_t capacity = 0, pinned_bytes = 0;
@@ -67,9 +69,9 @@ void Session::bind_inputs(const NamedTensors& inputs) {
       check(context_->setInputTensorAddress(name.c_str(), tensor.bytes.data()), "set a shape tensor");
       continue;
     }
-    const Binding& input =
-        *inputs_.emplace_back(std::make_unique<Binding>(device_, memory_kind_, name, tensor.type, tensor.shape));
-    copy_now(device_, input.memory.get(), tensor.bytes.data(), input.bytes(), stream());
+    const Binding& input = *inputs_.emplace_back(
+        std::make_unique<Binding>(device_, memory_kind_, name, tensor.type, tensor.shape, tensor.layout));
+    copy_now(device_, input.memory.get(), tensor.stored_bytes().data(), input.bytes(), stream());
     check(context_->setTensorAddress(name.c_str(), input.memory.get()), "set an input's address");
     addresses_.push_back(input.memory.get());
   }
@@ -79,7 +81,8 @@ void Session::bind_outputs(nvinfer1::ICudaEngine& engine) {
   for (const Port& port : engine_outputs(engine, implicit_batch_)) {
     const char* name = port.name.c_str();
     const Shape shape = implicit_batch_ > 0 ? port.shape : to_shape(context_->getTensorShape(name));
-    Binding& output = *outputs_.emplace_back(std::make_unique<Binding>(device_, memory_kind_, name, port.type, shape));
+    Binding& output =
+        *outputs_.emplace_back(std::make_unique<Binding>(device_, memory_kind_, name, port.type, shape, port.layout));
     check(output.is_sized ? context_->setTensorAddress(name, output.memory.get())
                           : context_->setOutputAllocator(name, &output),
           "set an output's address");
@@ -128,8 +131,10 @@ void Session::download(cudaStream_t stream) {
 NamedTensors Session::outputs() {
   NamedTensors tensors;
   for (const auto& output : outputs_) {
-    Tensor tensor(output->type, output->shape);
-    copy_now(device_, tensor.bytes.data(), output->memory.get(), tensor.bytes.size(), stream());
+    std::string stored(output->bytes(), '\0');
+    copy_now(device_, stored.data(), output->memory.get(), stored.size(), stream());
+    Tensor tensor(output->type, output->shape, output->layout.restore(stored, output->shape, size_of(output->type)));
+    tensor.layout = output->layout;
     tensors.push_back({output->name, std::move(tensor)});
   }
   return tensors;

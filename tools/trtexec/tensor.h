@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 
+#include "layout.h"
 #include "syntax.h"
 
 namespace trtexec {
@@ -40,12 +41,14 @@ struct Tensor {
   DataType type;
   Shape shape;
   std::string bytes;
+  Layout layout;  ///< In the engine, and in raw files.
 
   /// Zeros.
   Tensor(DataType type, Shape shape);
   Tensor(DataType type, Shape shape, std::string_view bytes);
 
   int64_t count() const { return static_cast<int64_t>(bytes.size() / size_of(type)); }
+  std::string stored_bytes() const { return layout.store(bytes, shape, size_of(type)); }
   Number get(int64_t index) const;
   void set(int64_t index, Number value);
 };

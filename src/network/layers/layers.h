@@ -2,9 +2,11 @@
 
 // The settings of each add*() layer, as the public API describes them, and the function that lowers it.
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "NvInferLayerTypes.h"
@@ -20,8 +22,10 @@ template <class Settings>
 class LayerOf final : public Layer {
  public:
   LayerOf(Settings initial, const WeightNames& names) : settings(std::move(initial)), names_(names) {}
-  std::string kind() const override { return Settings::kKind; }
+  std::string kind() const override { return origin ? origin->kind() : Settings::kKind; }
+  std::vector<const NetworkTensor*> needs() const override { return origin ? origin->needs() : Layer::needs(); }
   std::vector<Lowered> lower(const LayerContext& context) const override {
+    if (origin) return origin->lower(context);
     const Results results = settings.lower(Site(context, *this, names_));
     return {results.begin(), results.end()};
   }
@@ -161,6 +165,7 @@ struct Dequantize {
 
 // ---- reductions.cpp
 
+/// The twin of ONNX's Gemm has a third input, which is added.
 struct MatrixMultiply {
   INGOT_LAYER("Matrix Multiply");
   std::array<nv::MatrixOperation, 2> operations;
@@ -219,6 +224,29 @@ struct Nms {
   nv::DataType indices;
   nv::BoundingBoxFormat format = nv::BoundingBoxFormat::kCORNER_PAIRS;
   int32_t candidate_limit = 2000;
+};
+
+// ---- sequence.cpp
+
+/// Optional input 3: the mask.
+struct Attention {
+  INGOT_LAYER("Attention");
+  nv::AttentionNormalizationOp normalization;
+  bool causal;
+  bool decomposable = false;
+};
+
+/// Optional inputs: 1 the hidden state, 2 the cell state, 3 the lengths.
+struct Rnn {
+  INGOT_LAYER("RNN");
+  /// The layer and direction, the gate, and whether it is for the input rather than the state.
+  using Key = std::tuple<int32_t, nv::RNNGateType, bool>;
+
+  int32_t layers, hidden, steps;
+  nv::RNNOperation operation;
+  nv::RNNDirection direction = nv::RNNDirection::kUNIDIRECTION;
+  nv::RNNInputMode input_mode = nv::RNNInputMode::kLINEAR;
+  std::map<Key, nv::Weights> weights, biases;
 };
 
 // ---- movement.cpp

@@ -11,6 +11,7 @@ PluginOptions plugin_options(const LayerContext& context, const Layer& layer) {
   if (!context.build) return options;
 
   options.device = context.build->device;
+  options.cache = context.build->cache;
   if (layer.precision) options.precisions.push_back(*layer.precision);
   if (context.build->int8) options.precisions.push_back(DType::i8);
   if (context.build->narrow_float) options.precisions.push_back(*context.build->narrow_float);

@@ -53,7 +53,9 @@ Results MatrixMultiply::lower(const Site& site) const {
   }
   site.require_one_rank(operands);
 
-  Expr product = cast(site.b.matmul(operands[0], operands[1]), operands[0].dtype());
+  Expr product = site.b.matmul(operands[0], operands[1]);
+  if (site.has(2)) product = product + cast(site.in(2), product.dtype());
+  product = cast(product, operands[0].dtype());
   const int rows = product.rank() - 2;
   if (operations[1] == nv::MatrixOperation::kVECTOR) product = site.b.squeeze(product, rows + 1);
   if (operations[0] == nv::MatrixOperation::kVECTOR) product = site.b.squeeze(product, rows);

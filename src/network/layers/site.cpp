@@ -11,7 +11,7 @@ namespace ingot::layers {
 
 Expr Site::weakened(Value x) const {
   const bool narrow = x.dtype() == DType::f16 || x.dtype() == DType::bf16;
-  return narrow && !context.strongly_typed ? b.cast(x, DType::f32) : b(x);
+  return narrow && !context.strongly_typed && !layer.is_parsed ? b.cast(x, DType::f32) : b(x);
 }
 
 Expr Site::in(int input) const {
@@ -39,8 +39,12 @@ std::vector<Dim> Site::numbers(int input, const nv::Dims& fixed) const {
 }
 
 Value Site::weights(const nv::Weights& weights, nv::WeightsRole role, const Ints& shape, bool optional) const {
+  return this->weights(weights, default_weights_name(layer.name, role), shape, optional);
+}
+
+Value Site::weights(const nv::Weights& weights, const std::string& default_name, const Ints& shape,
+                    bool optional) const {
   if (optional && weights.count == 0) return {};
-  const std::string default_name = default_weights_name(layer.name, role);
   const int64_t needed = product(to_shape(shape)).typical();
   require(weights.count == needed, "the weights '{}' have {} values, but the shape {} needs {}", default_name,
           weights.count, shape, needed);
@@ -82,7 +86,7 @@ void Site::require_explicit_batch() const {
 
 void Site::require_one_rank(std::span<const Value> operands) const {
   for (const Value operand : operands) {
-    require(operand.rank() == operands[0].rank(),
+    require(operand.rank() == operands[0].rank() || layer.is_parsed,
             "its inputs {} and {} differ in rank: reshape one with a shuffle layer", operands[0].type(),
             operand.type());
   }

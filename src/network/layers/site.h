@@ -1,6 +1,5 @@
 #pragma once
 
-#include <map>
 #include <string>
 #include <vector>
 
@@ -10,9 +9,6 @@
 namespace ingot::layers {
 
 namespace nv = nvinfer1;
-
-/// The names that the user gave to weights, by their address.
-using WeightNames = std::map<const void*, std::string>;
 
 /// An add*() layer's view of its operands. It deals with what all of them share: weak typing, in which narrow floats
 /// count as f32, and the implicit batch, which the user's axes and shapes leave out.
@@ -29,6 +25,7 @@ class Site {
   std::vector<Dim> numbers(int input, const nv::Dims& fixed) const;
   /// Null for empty weights, if they are `optional`.
   Value weights(const nv::Weights& weights, nv::WeightsRole role, const Ints& shape, bool optional = false) const;
+  Value weights(const nv::Weights& weights, const std::string& default_name, const Ints& shape, bool optional) const;
 
   /// 1 under an implicit batch, else 0.
   int hidden() const { return context.implicit_batch ? 1 : 0; }

@@ -2,8 +2,11 @@
 
 #include <type_traits>
 
+#include "NvCaffeParser.h"
 #include "NvInferPlugin.h"
+#include "NvInferSafeRuntime.h"
 #include "NvOnnxConfig.h"
+#include "NvUffParser.h"
 #include "NvUtils.h"
 #include "ingot/accuracy.h"
 #include "ingot/device.h"
@@ -23,5 +26,6 @@ struct LoggerWithoutNoexcept : ILogger {
 static_assert(!std::is_abstract<LoggerWithoutNoexcept>::value, "one method makes a logger");
 static_assert(std::is_same<::Severity, nvinfer1::Severity>::value, "clients may declare the alias too");
 static_assert(std::is_trivially_copyable<Dims>::value, "plugins serialize Dims as bytes");
+static_assert(EnumMax<OptProfileSelector>() == 3 && EnumMax<TensorFormat>() == 13, "clients size arrays with it");
 
 }  // namespace
