@@ -35,9 +35,11 @@ ContextScope::ContextScope(CUcontext context) {
   driver().cuCtxGetCurrent(&current);
   // If this fails, as it does while the process exits, so does the call that the scope is for.
   pushed_ = current != context && driver().cuCtxPushCurrent(context) == CUDA_SUCCESS;
+  driver().cuThreadExchangeStreamCaptureMode(&capture_mode_);
 }
 
 ContextScope::~ContextScope() {
+  driver().cuThreadExchangeStreamCaptureMode(&capture_mode_);
   CUcontext popped = nullptr;
   if (pushed_) driver().cuCtxPopCurrent(&popped);
 }
@@ -70,6 +72,12 @@ Owned<void*> allocate_mapped(size_t bytes) {
   return own(memory, driver().cuMemFreeHost);
 }
 
+CapturedGraph instantiate(const Owned<CUgraph>& graph) {
+  CUgraphExec executable = nullptr;
+  INGOT_CUDA(cuGraphInstantiateWithFlags, &executable, graph.get(), 0);
+  return {graph, own(executable, driver().cuGraphExecDestroy)};
+}
+
 CapturedGraph capture(CUstream stream, const std::function<void()>& work) {
   CUgraph graph = nullptr;
   INGOT_CUDA(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_RELAXED);
@@ -80,11 +88,7 @@ CapturedGraph capture(CUstream stream, const std::function<void()>& work) {
     throw;
   }
   INGOT_CUDA(cuStreamEndCapture, stream, &graph);
-  CapturedGraph captured{own(graph, driver().cuGraphDestroy)};
-  CUgraphExec executable = nullptr;
-  INGOT_CUDA(cuGraphInstantiateWithFlags, &executable, graph, 0);
-  captured.executable = own(executable, driver().cuGraphExecDestroy);
-  return captured;
+  return instantiate(own(graph, driver().cuGraphDestroy));
 }
 
 }  // namespace ingot::cuda

@@ -41,14 +41,18 @@ struct Driver {
   INGOT_IMPORT(cuStreamBeginCapture);
   INGOT_IMPORT(cuStreamEndCapture);
   INGOT_IMPORT(cuStreamIsCapturing);
-  INGOT_IMPORT(cuStreamGetCaptureInfo);
+  INGOT_IMPORT(cuThreadExchangeStreamCaptureMode);
   INGOT_IMPORT(cuEventCreate);
   INGOT_IMPORT(cuEventDestroy);
   INGOT_IMPORT(cuEventRecord);
   INGOT_IMPORT(cuEventQuery);
   INGOT_IMPORT(cuEventSynchronize);
   INGOT_IMPORT(cuEventElapsedTime);
+  INGOT_IMPORT(cuGraphCreate);
+  INGOT_IMPORT(cuGraphAddNode);
+  INGOT_IMPORT(cuGraphKernelNodeSetAttribute);
   INGOT_IMPORT(cuGraphInstantiateWithFlags);
+  INGOT_IMPORT(cuGraphUpload);
   INGOT_IMPORT(cuGraphLaunch);
   INGOT_IMPORT(cuGraphDestroy);
   INGOT_IMPORT(cuGraphExecDestroy);
@@ -79,7 +83,8 @@ void check(CUresult result, const char* call);
 
 #define INGOT_CUDA(function, ...) ::ingot::cuda::check(::ingot::cuda::driver().function(__VA_ARGS__), #function)
 
-/// Makes a context current until the end of the scope.
+/// Makes a context current until the end of the scope. Meanwhile, calls such as cuMemAlloc do not spoil a stream
+/// capture that another thread has under way.
 class ContextScope {
  public:
   explicit ContextScope(CUcontext context);
@@ -88,6 +93,7 @@ class ContextScope {
 
  private:
   bool pushed_;
+  CUstreamCaptureMode capture_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
 /// Shares one of the driver's handles.
@@ -107,13 +113,15 @@ Owned<CUevent> create_event();
 /// Host memory that the device can reach at the same address.
 Owned<void*> allocate_mapped(size_t bytes);
 
-/// A recording of what some code put on a stream.
+/// Work that can be put on a stream many times.
 struct CapturedGraph {
   Owned<CUgraph> graph;
   Owned<CUgraphExec> executable;
 };
 
-/// Does not get in the way of other threads' CUDA calls.
+CapturedGraph instantiate(const Owned<CUgraph>& graph);
+
+/// Only for a client that asks for it, since no thread may synchronize the device meanwhile. See KernelChain.
 CapturedGraph capture(CUstream stream, const std::function<void()>& work);
 
 }  // namespace ingot::cuda

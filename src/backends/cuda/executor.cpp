@@ -49,13 +49,12 @@ class GraphExecutor final : public Executor {
     if (const Recording* recording = may_replay ? find_recording(steps) : nullptr) {
       INGOT_CUDA(cuGraphLaunch, recording->graph.executable.get(), static_cast<CUstream>(stream));
     } else {
-      launch(steps, stream, nullptr);
+      launch(steps, stream, {overlaps_}, nullptr);
     }
   }
 
  private:
-  void launch(std::span<const BoundStep> steps, Stream stream, Recording* recording) const {
-    Chaining chaining{overlaps_};
+  static void launch(std::span<const BoundStep> steps, Stream stream, Chaining chaining, Recording* recording) {
     for (size_t i = 0; i < steps.size(); ++i) {
       chaining.wave_is_open &= steps[i].ordering->joins_wave;
       chaining.next_joins_wave = i + 1 < steps.size() && steps[i + 1].ordering->joins_wave;
@@ -91,20 +90,21 @@ class GraphExecutor final : public Executor {
     Recording& recording = recordings.front();
     if (!recording.graph.executable) {
       record(recording, steps);
-    } else if (!exact && !patch(recording, steps)) {
-      return nullptr;
+    } else if (!exact) {
+      patch(recording, steps);
     }
     return &recording;
   }
 
   void record(Recording& recording, std::span<const BoundStep> steps) {
     recording.launches.assign(steps.size(), {});
-    recording.graph = capture(capture_stream_.get(), [&] { launch(steps, capture_stream_.get(), &recording); });
+    KernelChain graph;
+    launch(steps, nullptr, {.enabled = overlaps_, .graph = &graph}, &recording);
+    recording.graph = graph.finish();
     recording.addresses = addresses_;
   }
 
-  /// Fails if an address that changed is a library's, whose nodes are not ours to edit.
-  bool patch(Recording& recording, std::span<const BoundStep> steps) {
+  void patch(Recording& recording, std::span<const BoundStep> steps) {
     size_t end = 0;
     for (size_t i = 0; i < steps.size(); ++i) {
       const Invocation& call = steps[i].call;
@@ -112,21 +112,18 @@ class GraphExecutor final : public Executor {
       const auto before = std::span(recording.addresses).subspan(end, now.size());
       end += now.size();
       if (steps[i].kernel && !std::ranges::equal(now, before)) {
-        if (kernel_of(steps[i]).calls_library()) return false;
         for (const CapturedLaunch& captured : recording.launches[i]) {
           kernel_of(steps[i]).patch(recording.graph.executable.get(), captured, call);
         }
       }
       std::ranges::copy(now, before.begin());
     }
-    return true;
   }
 
   CUcontext context_;
   bool replays_ = replays();
   bool overlaps_;
   Owned<void*> status_ = allocate_mapped(sizeof(uint32_t));
-  Owned<CUstream> capture_stream_ = create_stream();
   std::unordered_map<const BoundStep*, std::list<Recording>> recordings_;
   std::vector<void*> addresses_;
 };

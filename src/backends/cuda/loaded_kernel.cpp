@@ -56,7 +56,9 @@ class Arguments {
   void* first_ = bytes_.data();
 };
 
-void start(const Launch& launch, CUfunction function, Arguments& arguments, CUstream stream, bool dependent) {
+/// Launches on `stream`, or with a `graph` adds to that and returns the node.
+CUgraphNode start(const Launch& launch, CUfunction function, Arguments& arguments, CUstream stream, KernelChain* graph,
+                  bool dependent) {
   std::array<CUlaunchAttribute, 2> attributes{};
   unsigned count = 0;
   if (dependent) {
@@ -79,17 +81,9 @@ void start(const Launch& launch, CUfunction function, Arguments& arguments, CUst
                               stream,
                               attributes.data(),
                               count};
+  if (graph) return graph->append(config, function, arguments.list());
   check(driver().cuLaunchKernelEx(&config, function, arguments.list(), nullptr), launch.name.c_str());
-}
-
-CUgraphNode last_captured_node(CUstream stream) {
-  CUstreamCaptureStatus status;
-  const CUgraphNode* nodes = nullptr;
-  const CUgraphEdgeData* edges = nullptr;
-  size_t count = 0;
-  INGOT_CUDA(cuStreamGetCaptureInfo, stream, &status, nullptr, nullptr, &nodes, &edges, &count);
-  invariant(count == 1, "a captured launch is not the stream's only dependency");
-  return nodes[0];
+  return nullptr;
 }
 
 }  // namespace
@@ -138,8 +132,8 @@ void LoadedKernel::enqueue(const Invocation& call, Chaining& chaining, std::vect
                                                                              : Overlap::eager;
     Arguments arguments(launch, call, overlap);
     if (arguments.is_empty()) continue;
-    start(launch, function.get(), arguments, stream, dependent);
-    if (captured) captured->push_back({last_captured_node(stream), index, overlap});
+    CUgraphNode node = start(launch, function.get(), arguments, stream, chaining.graph, dependent);
+    if (captured) captured->push_back({node, index, overlap});
     chaining.after_ours = true;
     chaining.wave_is_open = chaining.next_joins_wave;
   }

@@ -5,6 +5,7 @@
 
 #include "backends/cuda/driver.h"
 #include "backends/cuda/family.h"
+#include "backends/cuda/kernel_chain.h"
 
 namespace ingot::cuda {
 
@@ -17,9 +18,10 @@ struct Chaining {
   bool after_ours = false;       ///< The last launch is one of our own kernels.
   bool wave_is_open = false;     ///< It lets others start only once all earlier waves have finished.
   bool next_joins_wave = false;  ///< The step after the one being enqueued belongs to the same wave.
+  KernelChain* graph = nullptr;  ///< If set, launches go there and not to the stream.
 };
 
-/// A kernel node of a captured graph, and what it takes to give it new arguments.
+/// A kernel node of a graph, and what it takes to give it new arguments.
 struct CapturedLaunch {
   CUgraphNode node;
   int launch;
@@ -37,10 +39,11 @@ class LoadedKernel final : public Kernel {
   void run(const Invocation& call) override;
   std::unique_ptr<Kernel> clone() const override;
 
-  bool calls_library() const { return library_ != nullptr; }
+  /// Only a stream capture could record what a library launches.
+  bool replayable() const override { return library_ == nullptr; }
 
   /// Puts the step on `call.stream`, with the context current.
-  /// During a capture, the nodes are appended to `captured` if it is given.
+  /// If it goes to a graph, the nodes are appended to `captured` if it is given.
   void enqueue(const Invocation& call, Chaining& chaining, std::vector<CapturedLaunch>* captured = nullptr);
   /// Changes the addresses of a captured launch to those of `call`.
   void patch(CUgraphExec graph, const CapturedLaunch& captured, const Invocation& call) const;

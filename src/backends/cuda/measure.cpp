@@ -90,8 +90,9 @@ class Bench {
     const std::vector<Copies> inputs = inputs_for(choice);
     std::byte* workspace = reserve(workspace_, candidate.workspace.typical());
 
-    auto enqueue = [&](int count) {
+    auto enqueue = [&](int count, KernelChain* graph = nullptr) {
       Chaining chaining = chaining_;
+      chaining.graph = graph;
       std::vector<void*> addresses(inputs.size());
       for (int link = 0; link < count; ++link) {
         for (size_t i = 0; i < inputs.size(); ++i) addresses[i] = inputs[i].first + link * inputs[i].stride;
@@ -103,7 +104,11 @@ class Bench {
     for (size_t i = 0; i < outputs_.size(); ++i) fill(outputs_[i], Span(problem_.outputs[i]).bytes(), 0x7b);
     enqueue(1);
     sample = sample_outputs();
-    return time_graph(capture(stream(), [&] { enqueue(links); })) / links;
+    if (!kernel->replayable()) return time_work([&] { enqueue(links); }) / links;
+    KernelChain chain;
+    enqueue(links, &chain);
+    const CapturedGraph graph = chain.finish();
+    return time_work([&] { INGOT_CUDA(cuGraphLaunch, graph.executable.get(), stream()); }) / links;
   }
 
  private:
@@ -182,12 +187,12 @@ class Bench {
     return sample;
   }
 
-  double time_graph(const CapturedGraph& graph) {
+  double time_work(const std::function<void()>& enqueue) {
     double best = kNever;
     for (int round = 0; round < kRounds; ++round) {
       fill(eviction_, kEvictionBytes, 0);
       INGOT_CUDA(cuEventRecord, start_.get(), stream());
-      INGOT_CUDA(cuGraphLaunch, graph.executable.get(), stream());
+      enqueue();
       INGOT_CUDA(cuEventRecord, end_.get(), stream());
       device_.synchronize(stream());
       float milliseconds = 0;

@@ -4,10 +4,13 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <thread>
 
+#include "backends/cuda/driver.h"
 #include "backends/devices.h"
 #include "ir/text.h"
 #include "plan/planner.h"
+#include "plan/timer.h"
 #include "runtime/host_run.h"
 #include "testing/tensors.h"
 
@@ -79,6 +82,46 @@ TEST_F(Executors, AgreeWithNewAddressesWhileEarlierRunsAreInFlight) {
     device->synchronize(nullptr);
     EXPECT_EQ(actual, run(*plain, random_inputs(graph, {}, i))[0].bytes.text()) << "run " << i;
   }
+}
+
+/// Repeats `calls` on another thread, in the GPU's context, while new contexts run new shapes at odd addresses.
+void expect_undisturbed(const std::shared_ptr<Engine>& engine, const std::function<void()>& calls) {
+  const DeviceMemory memory(engine->placement(), 1 << 20);
+  const std::shared_ptr<void> stream = timeline_of(engine->placement().device)->make_stream();
+  const std::jthread other([&](const std::stop_token& stop) {
+    CUcontext primary = nullptr;
+    INGOT_CUDA(cuDevicePrimaryCtxRetain, &primary, 0);
+    INGOT_CUDA(cuCtxPushCurrent, primary);
+    while (!stop.stop_requested()) ASSERT_NO_THROW(calls());
+  });
+  for (int round = 0; round < 10; ++round) {
+    Context context(engine);
+    context.set_address(0, memory.data());
+    context.set_address(1, memory.data() + memory.size() / 2 + 2);
+    for (int64_t i = 0; i < 12; ++i) {
+      context.set_input_shape(0, Ints{1 + i / 3, 20, 20, 32});
+      context.enqueue(stream.get());
+    }
+    engine->placement().device->synchronize(stream.get());
+  }
+}
+
+TEST_F(Executors, LetAnotherThreadSynchronizeTheDevice) {
+  const auto synchronize = reinterpret_cast<CUresult (*)()>(cuda::driver().library.find("cuCtxSynchronize"));
+  expect_undisturbed(engine, [&] { cuda::check(synchronize(), "cuCtxSynchronize"); });
+}
+
+TEST_F(Executors, LetAnotherThreadCaptureAStream) {
+  const DeviceMemory memory({device}, 256);
+  const std::shared_ptr<void> own_stream = timeline_of(device)->make_stream();
+  expect_undisturbed(engine, [&, stream = static_cast<CUstream>(own_stream.get())] {
+    CUgraph captured = nullptr;
+    INGOT_CUDA(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    INGOT_CUDA(cuMemsetD8Async, reinterpret_cast<CUdeviceptr>(memory.data()), 0, memory.size(), stream);
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+    INGOT_CUDA(cuStreamEndCapture, stream, &captured);
+    INGOT_CUDA(cuGraphDestroy, captured);
+  });
 }
 
 }  // namespace
