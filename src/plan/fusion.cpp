@@ -170,11 +170,24 @@ bool Fusion::assembles_itself(const Node& concat) const {
   });
 }
 
+bool Fusion::decodes_bytes(const Node& node) const {
+  const auto under_views = [](Value value) {
+    while (is_view(value.node->op)) value = value.operand(0);
+    return value;
+  };
+  if (core_of(node) || !node.op.is<Map, Cast>() || node.results[0].dtype != DType::f32) return false;
+  const Value x = node.inputs[0];
+  if (node.op.is<Cast>()) return size_of(x.dtype()) == 1 && core_of(*under_views(x).node);
+  const bool is_affine = node.op == Map{Fn::mul} || node.op == Map{Fn::add};
+  return is_affine && under_views(node.inputs[1]).producer<Constant>() && decodes_bytes(*x.node);
+}
+
 bool Fusion::should_store(const Node& node) {
   const Demand& demand = nodes_[node.id].demand;
   if (node.op.is<Input, Constant>()) return false;
   if (passes_through(node)) return demand.in_memory && rules_.inlines_indexing() && hides_pointwise_work(node);
   if (demand.in_memory) return true;
+  if (decodes_bytes(node)) return false;
   if (node.op.is<Concat>() && assembles_itself(node)) return true;
   if (is_source(node.op) || demand.step == Demand::kNobody) return false;
   if (demand.step == Demand::kSeveral) return true;
@@ -185,7 +198,9 @@ bool Fusion::should_store(const Node& node) {
 Fusion::Demand Fusion::demand_on_input(const Node& node, int input) const {
   const Decision& decision = nodes_[node.id];
   const int64_t elements = typical_count(*node.inputs[input].node);
+  if (decodes_bytes(node) && !decodes_bytes(*node.inputs[input].node)) return {.in_memory = true};
   if (decision.core) {
+    if (node.op.is<Map>() && decodes_bytes(*node.inputs[input].node)) return {false, decision.core->id, elements};
     const bool inlines =
         decision.core == &node && is_core(node.op) && !is_run_by_runtime(node.op) && rules_.takes_prologue(node, input);
     return inlines ? Demand{false, node.id, elements} : Demand{.in_memory = true};

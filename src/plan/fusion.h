@@ -26,6 +26,9 @@ class Fusion {
   const Node* written_with(const Node& node) const { return nodes_[node.id].written_with; }
   /// Whether the node only re-reads its operand's memory, if that is in memory: a view, or a cast to or from storage.
   bool passes_through(const Node& node) const { return nodes_[node.id].passes_through; }
+  /// Whether the node is bytes in memory, times or plus constants. Each step that reads it computes it, even in an
+  /// epilogue: that is how a residual stays in 8 bits.
+  bool decodes_bytes(const Node& node) const;
   /// What `value` is kept in when it is in memory.
   DType storage_of(Value value) const { return nodes_[value.node->id].storage.value_or(value.dtype()); }
 

@@ -107,7 +107,8 @@ Value StepFormer::copy_input(const Node& node, int index) {
   if (core == &node) return core_input(node, index);
   const bool is_storage_cast = input.producer<Cast>() && program_.fusion_.passes_through(*input.node);
   const Node& source = *(is_storage_cast ? input.operand(0) : input).node;
-  const bool is_side_operand = core && program_.fusion_.core_of(source) != core && !scalar_behind(input);
+  const bool is_side_operand = core && program_.fusion_.core_of(source) != core && !scalar_behind(input) &&
+                               !program_.fusion_.decodes_bytes(*input.node);
   return is_side_operand ? read(program_.materialize(input), input.dtype()) : pointwise(input);
 }
 
