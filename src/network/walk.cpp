@@ -27,6 +27,12 @@ void Lowering::bind(const NetworkTensor& tensor, Lowered lowered) {
     Notes& notes = b_.notes_of(lowered.value);
     if (magnitude) notes.magnitude = magnitude;
     if (allowed_pin(tensor.storage)) notes.storage = tensor.storage;
+    // The next layer may cancel a transposition, and read what lies under it.
+    for (Value under = lowered.value; magnitude && under.node->op.is<Reshape, Transpose>();) {
+      under = under.operand(0);
+      if (under.index == 0 && (tensor.magnitude || !under.node->notes.magnitude))
+        b_.notes_of(under).magnitude = magnitude;
+    }
   }
   lowered_[&tensor] = std::move(lowered);
 }
