@@ -12,6 +12,7 @@
 #include "backends/cpu/kernel.h"
 #include "ir/builder.h"
 #include "ir/rewrite.h"
+#include "passes/match.h"
 #include "support/error.h"
 
 namespace ingot::cpu {
@@ -63,6 +64,33 @@ memory::desc describe(const Node& core, DType dtype, Ints shape) {
   return {shape, data_type(dtype), strides};
 }
 
+// ---- What the processor can multiply
+
+bool has_usable_shapes(const Node& node) {
+  const Value x = node.inputs[0], w = node.inputs[1];
+  if (w.type().count().range().min == 0 || (node.op.is<MatMul>() && w.rank() != 2)) return false;
+  return !node.op.is<Conv>() || product(std::span(x.shape()).subspan(1)).range().min > 0;
+}
+
+bool has_instructions(const Node& node) {
+  if (!has_usable_shapes(node)) return false;
+  const DType weights = node.inputs[1].dtype();
+  if (weights == DType::bf16) return has_isa(dnnl::cpu_isa::avx512_core_bf16);
+  if (weights == DType::i8) return has_isa(dnnl::cpu_isa::avx512_core_vnni) || has_isa(dnnl::cpu_isa::avx2_vnni);
+  return weights == DType::f32;
+}
+
+/// Without VNNI, two products of a u8 and an i8 are added in 16 bits, with saturation. That is exact if the weights
+/// `have_seven_bits`.
+bool may_use_avx2(const Node& node) {
+  return has_usable_shapes(node) && node.inputs[0].dtype() == DType::u8 && node.inputs[1].dtype() == DType::i8 &&
+         has_isa(dnnl::cpu_isa::avx2);
+}
+
+bool have_seven_bits(std::span<const int8_t> weights) {
+  return std::ranges::all_of(weights, [](int8_t weight) { return std::abs(weight) <= 64; });
+}
+
 // ---- Post-operations
 
 /// A node of the epilogue that oneDNN applies to its sums.
@@ -85,6 +113,10 @@ std::optional<PostOp> as_activation(Fn fn) {
   }
 }
 
+bool reads_as_float(DType dtype) {
+  return dtype == DType::u8 || dtype == DType::i8 || (dtype == DType::bf16 && has_isa(dnnl::cpu_isa::avx512_core_bf16));
+}
+
 /// Only a scalar, a vector of channels or a dense tensor: other operands send oneDNN to its reference code.
 std::optional<PostOp> as_post_op(const Problem& problem, const Node& node, Value sums) {
   const Map* map = node.op.as<Map>();
@@ -100,7 +132,7 @@ std::optional<PostOp> as_post_op(const Problem& problem, const Node& node, Value
     const auto number = static_cast<float>(*scalar);
     return PostOp{algorithm::eltwise_linear, adds ? 1 : number, adds ? number : 0};
   }
-  if (other.producer<Cast>() && other.operand(0).dtype() == DType::bf16) other = other.operand(0);
+  if (other.producer<Cast>() && reads_as_float(other.operand(0).dtype())) other = other.operand(0);
   const int input = problem.input_index(other);
   if (input < 0) return std::nullopt;
 
@@ -117,7 +149,21 @@ std::optional<PostOp> as_post_op(const Problem& problem, const Node& node, Value
 struct Fused {
   std::vector<PostOp> post_ops;
   Value result;
+  int scales = -1, bias = -1;  ///< The inputs for the first two of them, where the kernel itself applies those.
 };
+
+/// A product of bytes has a place for a factor and a bias on each column, which costs less than two post-operations.
+void take_scales_and_bias(Fused& fused, const Problem& problem) {
+  const auto take = [&](algorithm kind) {
+    if (fused.post_ops.empty()) return -1;
+    const PostOp first = fused.post_ops.front();
+    if (first.kind != kind || !first.per_channel || problem.inputs[first.input].type.dtype != DType::f32) return -1;
+    fused.post_ops.erase(fused.post_ops.begin());
+    return first.input;
+  };
+  fused.scales = take(algorithm::binary_mul);
+  fused.bias = take(algorithm::binary_add);
+}
 
 bool is_whole(Value x) {
   const Map* map = x.producer<Map>();
@@ -146,6 +192,10 @@ Fused fuse(const Problem& problem) {
     }
     fused.result = next->result();
   }
+  if (problem.core()->inputs[1].dtype() != DType::i8) return fused;
+  const bool rounds_last = !fused.post_ops.empty() && fused.post_ops.back().kind == algorithm::eltwise_round;
+  if (rounds_last && size_of(fused.result.dtype()) == 1) fused.post_ops.pop_back();
+  take_scales_and_bias(fused, problem);
   return fused;
 }
 
@@ -205,12 +255,16 @@ class OneDnnKernel : public ShapedKernel {
         if (const int input = fused_.post_ops[i].input; input >= 0)
           arguments.at(operand_of(i)).set_data_handle(call.inputs[input]);
       }
+      if (fused_.scales >= 0) arguments.at(kScalesArgument).set_data_handle(call.inputs[fused_.scales]);
+      if (fused_.bias >= 0) arguments.at(DNNL_ARG_BIAS).set_data_handle(call.inputs[fused_.bias]);
       current_->primitive.execute(stream_, arguments);
     });
     finish_dense_result(call, result);
   }
 
  private:
+  static constexpr int kScalesArgument = DNNL_ARG_ATTR_SCALES | DNNL_ARG_WEIGHTS;
+
   struct Primitive {
     dnnl::primitive primitive;
     std::unordered_map<int, memory> arguments;
@@ -222,7 +276,8 @@ class OneDnnKernel : public ShapedKernel {
         fused_(std::move(fused)),
         plain_weights_(setup.constants[problem_.input_index(head_->inputs[1])]),
         adapter_(pool_) {
-    if (!onednn_multiplies(*head_))
+    const std::span weights(static_cast<const int8_t*>(plain_weights_), head_->inputs[1].type().count().typical());
+    if (!has_instructions(*head_) && !(may_use_avx2(*head_) && have_seven_bits(weights)))
       unsupported("this processor has no instructions for products of {}", head_->inputs[0].dtype());
   }
 
@@ -265,15 +320,33 @@ class OneDnnKernel : public ShapedKernel {
     return post_ops;
   }
 
-  dnnl::primitive_desc describe_primitive(const memory::desc& x, const memory::desc& w, const memory::desc& y,
-                                          const dnnl::primitive_attr& attributes) const {
+  /// Adds their operands to `arguments`. Returns the bias, which may be empty.
+  memory::desc describe_scales_and_bias(dnnl::primitive_attr& attributes,
+                                        std::unordered_map<int, memory>& arguments) const {
     const auto* conv = head_->op.as<Conv>();
-    if (!conv) return dnnl::matmul::primitive_desc(engine(), x, w, y, attributes);
+    const int64_t columns = result_shape().back();
+    const memory::desc vector({columns}, memory::data_type::f32, memory::format_tag::a);
+    if (fused_.scales >= 0) {
+      // A bit for each axis of the weights that runs over the result's columns.
+      attributes.set_scales_mask(DNNL_ARG_WEIGHTS, !conv ? 0b10 : conv->groups == 1 ? 0b01 : 0b11);
+      arguments[kScalesArgument] = memory(vector, engine(), DNNL_MEMORY_NONE);
+    }
+    if (fused_.bias < 0) return {};
+    const memory::desc bias = conv ? vector : vector.reshape({1, columns});
+    arguments[DNNL_ARG_BIAS] = memory(bias, engine(), DNNL_MEMORY_NONE);
+    return bias;
+  }
+
+  dnnl::primitive_desc describe_primitive(const memory::desc& x, const memory::desc& w, const memory::desc& bias,
+                                          const memory::desc& y, const dnnl::primitive_attr& attributes) const {
+    const auto* conv = head_->op.as<Conv>();
+    if (!conv) return dnnl::matmul::primitive_desc(engine(), x, w, bias, y, attributes);
     Ints gaps = conv->window.dilations;
     for (int64_t& gap : gaps) --gap;
-    return dnnl::convolution_forward::primitive_desc(
-        engine(), dnnl::prop_kind::forward_inference, algorithm::convolution_direct, x, w, y, conv->window.strides,
-        gaps, evaluate(conv->window.pad_before, symbols_), evaluate(conv->window.pad_after, symbols_), attributes);
+    return dnnl::convolution_forward::primitive_desc(engine(), dnnl::prop_kind::forward_inference,
+                                                     algorithm::convolution_direct, x, w, bias, y, conv->window.strides,
+                                                     gaps, evaluate(conv->window.pad_before, symbols_),
+                                                     evaluate(conv->window.pad_after, symbols_), attributes);
   }
 
   Primitive make_primitive() {
@@ -283,11 +356,12 @@ class OneDnnKernel : public ShapedKernel {
     dnnl::primitive_attr attributes;
     attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
     attributes.set_post_ops(describe_post_ops(made.arguments));
+    const memory::desc bias = describe_scales_and_bias(attributes, made.arguments);
 
     const memory::desc x = describe(*head_, head_->inputs[0].dtype(), shape(0)), w = describe_weights();
     const memory::desc y = describe(*head_, fused_.result.dtype(), result_shape());
     const dnnl::primitive_desc description =
-        describe_primitive(x, {w.get_dims(), w.get_data_type(), memory::format_tag::any}, y, attributes);
+        describe_primitive(x, {w.get_dims(), w.get_data_type(), memory::format_tag::any}, bias, y, attributes);
     made.primitive = dnnl::primitive(description);
     made.scratch_bytes = description.scratchpad_desc().get_size();
     made.arguments[DNNL_ARG_SRC] = memory(x, engine(), DNNL_MEMORY_NONE);
@@ -310,19 +384,19 @@ class OneDnnKernel : public ShapedKernel {
 bool solves(const Problem& problem) {
   if (!has_packed_weights(problem)) return false;
   const Node& core = *problem.core();
-  return onednn_multiplies(core) && head_operand(problem, 0)->is_dense() &&
+  // Of the products whose sums become floats, `lower` leaves in bytes only those that onednn_multiplies.
+  const Node* next = Uses(*problem.group).only_reader(core.result());
+  const bool is_widened = next && next->op == Cast{DType::f32};
+  return (has_instructions(core) || (may_use_avx2(core) && is_widened)) && head_operand(problem, 0)->is_dense() &&
          !(core.op.is<Conv>() && is_transposed(*core.op.as<Conv>()));
 }
 
 }  // namespace
 
 bool onednn_multiplies(const Node& node) {
-  const Value x = node.inputs[0], w = node.inputs[1];
-  if (w.type().count().range().min == 0 || (node.op.is<MatMul>() && w.rank() != 2)) return false;
-  if (node.op.is<Conv>() && product(std::span(x.shape()).subspan(1)).range().min == 0) return false;
-  if (w.dtype() == DType::bf16) return has_isa(dnnl::cpu_isa::avx512_core_bf16);
-  if (w.dtype() == DType::i8) return has_isa(dnnl::cpu_isa::avx512_core_vnni) || has_isa(dnnl::cpu_isa::avx2_vnni);
-  return w.dtype() == DType::f32;
+  if (has_instructions(node)) return true;
+  return may_use_avx2(node) && passes::is_constant(node.inputs[1]) &&
+         have_seven_bits(passes::constant_tensor(node.inputs[1]).values<int8_t>());
 }
 
 /// Layouts depend on the processor and the shapes, so the engine holds the weights dense.
