@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "build/calibration.h"
+#include "build/calibration_budget.h"
 
 namespace ingot::api {
 namespace {
@@ -59,8 +60,9 @@ std::optional<Batch> next_batch(nv::IInt8Calibrator& calibrator, const Graph& gr
   return batch;
 }
 
-TensorRanges from_cache(std::string_view text, const Network& network, const Log& log) {
-  TensorRanges ranges = read_calibration_cache(text);
+CalibrationCache from_cache(std::string_view text, const Network& network, const Log& log) {
+  CalibrationCache cache = read_calibration_cache(text);
+  const TensorRanges& ranges = cache.tensors;
   const auto is_known = [&](const auto& entry) { return network.find_tensor(entry.first) != nullptr; };
   if (!ranges.empty() && std::ranges::none_of(ranges, is_known)) {
     throw Error(ErrorCode::kInvalidArgument, "the calibration cache names no tensor of this model; its first is '{}'",
@@ -68,19 +70,12 @@ TensorRanges from_cache(std::string_view text, const Network& network, const Log
         .hint("it is another model's: delete it to calibrate again");
   }
   log.info("The ranges come from a calibration cache, so the engine's accuracy could not be checked");
-  return ranges;
+  return cache;
 }
 
-}  // namespace
-
-TensorRanges calibrated_ranges(const Network& network, LowerOptions lowering, const Settings& settings,
-                               const Choices& choices, const BuildOptions& options) {
+CalibrationCache from_batches(const Network& network, LowerOptions lowering, const Settings& settings,
+                              const Choices& choices, const BuildOptions& options) {
   nv::IInt8Calibrator& calibrator = *choices.calibrator;
-  size_t size = 0;
-  if (const void* cache = calibrator.readCalibrationCache(size); cache && size > 0) {
-    return from_cache({static_cast<const char*>(cache), size}, network, options.log);
-  }
-
   fix_batch_shapes(network, choices, lowering);
   const auto lower = [&](const TensorRanges& ranges, bool observe) {
     LowerOptions with_ranges = lowering;
@@ -91,21 +86,35 @@ TensorRanges calibrated_ranges(const Network& network, LowerOptions lowering, co
     return Model{std::make_shared<Graph>(network.lower(with_ranges)), lowering.profiles, settings};
   };
   const Model observed = lower({}, true);
-  const auto [name, method] = algorithm_of(calibrator);
-  // FP8's steps grow with the value, so it has nothing to gain from clipping.
-  const Calibration calibration = calibrate(
-      observed, [&] { return next_batch(calibrator, *observed.graph, *options.device); },
-      settings.quantized == DType::i8 ? method : CalibrationMethod{.entropy = false}, options);
-  const TensorRanges ranges = settings.random_calibration
-                                  ? calibration.ranges
-                                  : ranges_within_budget(
-                                        calibration, [&](const TensorRanges& kept) { return lower(kept, false); },
-                                        choices.max_error.value_or(kDefaultMaxError), options);
+  auto [name, method] = algorithm_of(calibrator);
+  if (settings.quantized != DType::i8) method = {.entropy = false};  // FP8 has nothing to gain from clipping.
+  Calibration calibration =
+      calibrate(observed, [&] { return next_batch(calibrator, *observed.graph, *options.device); }, method, options);
 
-  // Read back, so that a later build from the cache gives the same engine.
-  const std::string cache = write_calibration_cache(ranges, name);
-  calibrator.writeCalibrationCache(cache.data(), cache.size());
-  return read_calibration_cache(cache);
+  // The ranges are rounded as the cache rounds them, so that a later build from it gives the same engine.
+  CalibrationCache cache = read_calibration_cache(write_calibration_cache({calibration.ranges}, name));
+  Model model = lower(cache.tensors, false);
+  bind_layers(calibration.layers, *model.graph, method);
+  set_calibrated_layers(model.settings, calibration.layers);
+  cache.layers =
+      settings.random_calibration
+          ? calibration.layers
+          : layers_within_budget(model, calibration.held_out, choices.max_error.value_or(kDefaultMaxError), options);
+  const std::string text = write_calibration_cache(cache, name);
+  calibrator.writeCalibrationCache(text.data(), text.size());
+  return cache;
+}
+
+}  // namespace
+
+TensorRanges calibrated_ranges(const Network& network, const LowerOptions& lowering, Settings& settings,
+                               const Choices& choices, const BuildOptions& options) {
+  size_t size = 0;
+  const auto* text = static_cast<const char*>(choices.calibrator->readCalibrationCache(size));
+  CalibrationCache cache = text && size > 0 ? from_cache({text, size}, network, options.log)
+                                            : from_batches(network, lowering, settings, choices, options);
+  set_calibrated_layers(settings, cache.layers);
+  return std::move(cache.tensors);
 }
 
 }  // namespace ingot::api

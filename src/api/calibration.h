@@ -8,8 +8,8 @@
 namespace ingot::api {
 
 /// The ranges from the config's calibrator: its cache if it has one, else from its batches, and then it gets the cache.
-/// `lowering` and `settings` are those of the build.
-TensorRanges calibrated_ranges(const Network& network, LowerOptions lowering, const Settings& settings,
+/// `lowering` and `settings` are those of the build. The settings get the calibrated layers.
+TensorRanges calibrated_ranges(const Network& network, const LowerOptions& lowering, Settings& settings,
                                const Choices& choices, const BuildOptions& options);
 
 }  // namespace ingot::api

@@ -1,14 +1,17 @@
 #include "build/calibration.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
+#include <cmath>
 #include <numeric>
+#include <unordered_map>
 
 #include "build/compare.h"
 #include "build/histogram.h"
 #include "build/plan_model.h"
+#include "build/specialize.h"
 #include "ir/rewrite.h"
+#include "passes/byte_products.h"
+#include "passes/match.h"
 #include "runtime/host_run.h"
 #include "support/error.h"
 #include "support/system.h"
@@ -18,18 +21,10 @@ namespace {
 
 /// Of each tensor, for each item of a batch. Only these leave the device: whole tensors would take a hundred times
 /// longer.
-constexpr int64_t kSamplesPerItem = 16384;
+constexpr int64_t kSamplesPerItem = 8192;
 /// Every so many batches, one is held out, until there are enough items.
 constexpr int kHoldOutPeriod = 4;
 constexpr int64_t kHeldOutItems = 16;
-
-std::shared_ptr<Engine> untuned_engine(const Model& model, const BuildOptions& options) {
-  const std::vector<Plan> plans = plan_model(model, options.device->backend().target(),
-                                             {.device = options.device, .level = 0, .progress = options.progress});
-  return std::make_shared<Engine>(plans.front(), Placement{options.device});
-}
-
-int64_t items_in(std::span<const int64_t> shape) { return shape.size() > 1 ? std::max<int64_t>(shape.front(), 1) : 1; }
 
 /// A step through `count` elements that shares no factor with any extent, and so visits all channels and columns.
 int64_t sampling_step(int64_t count, int64_t samples) {
@@ -38,147 +33,240 @@ int64_t sampling_step(int64_t count, int64_t samples) {
   return step;
 }
 
-/// The model with two outputs in place of each: a sample of its elements, and its largest magnitude.
-Model summarized(const Model& model) {
-  Graph graph(model.graph->symbols());
-  Builder b(graph);
-  std::vector<Value> inputs;
-  for (const Value input : model.graph->inputs()) inputs.push_back(b.add(input.node->op, {}));
-  const int64_t items = inputs.empty() ? 1 : items_in(typical(inputs.front().shape()));
+/// The same elements in whatever order.
+Value unarranged(Value value) {
+  while (value.node->op.is<Reshape, Transpose>()) value = value.operand(0);
+  return value;
+}
 
-  for (const Value tensor : inline_region(b, *model.graph, inputs)) {
-    const Dim count = tensor.type().count();
-    const Value wide = b.cast(tensor, DType::f32), zero = b.scalar(DType::f32, 0);
-    const int64_t step = sampling_step(count.typical(), kSamplesPerItem * items);
-    b.output(fmt::format("#{}", graph.outputs().size()),
-             b.slice(b.reshape(wide, {count}), 0, 0, ceil_div(count, step), step));
-
-    const Value magnitude = b.map(Fn::abs, {wide});
-    const Value counts = b.map(Fn::less, {magnitude, b.scalar(DType::f32, Histogram::kMasked)});
-    Ints axes(tensor.rank());
-    std::ranges::iota(axes, 0);
-    const Value largest = b.reduce(Combine::max, b.map(Fn::select, {counts, magnitude, zero}), axes);
-    b.output(fmt::format("#{}", graph.outputs().size()), b.map(Fn::max, {largest, zero}));
+/// The layers with weights, each with its input. Names that stand for several products are left out.
+std::map<std::string, Value> layer_inputs(const Graph& graph) {
+  std::map<std::string, Value> inputs;
+  for (const Node* node : graph.nodes()) {
+    if (!passes::has_weights(*node) || node->notes.sources.empty()) continue;
+    const auto [entry, is_new] = inputs.try_emplace(node->notes.sources.front(), node->inputs[0]);
+    if (!is_new) entry->second = {};
   }
-  return {std::make_shared<Graph>(std::move(graph)), model.profiles, model.settings};
+  std::erase_if(inputs, [](const auto& entry) {
+    const Value x = entry.second;
+    return !x || !is_float(x.dtype()) || !x.shape().back().is_constant();
+  });
+  return inputs;
 }
 
-/// The model with the tensors that can be compared as its outputs.
-Model comparable(const Model& model) {
-  const Comparable tensors(*model.graph);
-  std::vector<Output> outputs = tensors.outputs();
-  std::ranges::copy(tensors.ahead_of_choices(), std::back_inserter(outputs));
-  return with_outputs(model, outputs);
-}
-
-class Budget {
+/// The least, the most, the sum and the sum of squares of each channel, over all rows so far.
+class ChannelMoments {
  public:
-  Budget(const Calibration& calibration, const std::function<Model(const TensorRanges&)>& lower,
-         const BuildOptions& options)
-      : calibration_(calibration), lower_(lower), options_(options) {
-    Context context(untuned_engine(fp32_twin(comparable(lower(calibration.ranges))), options));
-    for (const Batch& batch : calibration.held_out) expected_.push_back(run(context, batch));
+  static constexpr int kParts = 3;
+
+  /// Two figures share each reduction, since on a GPU compiling the kernels takes longer than running them.
+  static std::array<Value, kParts> summarize(Builder& b, Value tensor) {
+    const Dim rows = product(std::span(tensor.shape()).first(tensor.rank() - 1));
+    const Expr x = b.cast(b.reshape(tensor, {rows, tensor.shape().back()}), DType::f32);
+    return {b.reduce(Combine::max, b.concat({b.map(Fn::neg, {x}), x}, 1), {0}),
+            b.reduce(Combine::sum, b.concat({x, x * x}, 1), {0}), b.cast(b.dim_value(rows), DType::f32)};
   }
 
-  TensorRanges without_noisiest(size_t count) const {
-    TensorRanges ranges = calibration_.ranges;
-    for (const std::string& name : std::span(calibration_.noisiest_first).first(count)) ranges.erase(name);
+  void add(std::span<const std::span<const float>> parts) {
+    const std::span<const float> extremes = parts[0], sums = parts[1];
+    const size_t count = sums.size() / 2;
+    channels_.resize(count);
+    for (size_t c = 0; c < count; ++c) {
+      Channel& channel = channels_[c];
+      channel = {std::min(channel.low, -extremes[c]), std::max(channel.high, extremes[count + c]),
+                 channel.sum + sums[c], channel.squares + sums[count + c]};
+    }
+    rows_ += parts[2].front();
+  }
+
+  /// Empty if some value was not finite, or there was none.
+  std::vector<ChannelRange> ranges() const {
+    // A few rows say little about one channel, so its range then widens toward that of them all.
+    constexpr double kFewRows = 32;
+    const auto doubt = static_cast<float>(std::pow(std::min(kFewRows / rows_, 1.0), 2));
+    Channel all;
+    for (const Channel& channel : channels_) all = {std::min(all.low, channel.low), std::max(all.high, channel.high)};
+
+    std::vector<ChannelRange> ranges;
+    for (const Channel& channel : channels_) {
+      const double mean = channel.sum / rows_, variance = channel.squares / rows_ - mean * mean;
+      if (!std::isfinite(variance)) return {};
+      ranges.push_back({std::lerp(channel.low, all.low, doubt), std::lerp(channel.high, all.high, doubt),
+                        static_cast<float>(mean), static_cast<float>(std::sqrt(std::max(variance, 0.0)))});
+    }
     return ranges;
   }
 
-  /// The root mean square over the batches, of the worst output.
-  double error_without_noisiest(size_t count) const {
-    Model model = comparable(lower_(without_noisiest(count)));
-    model.settings.imitate_gpu = true;
-    Context context(untuned_engine(model, options_));
-    double sum = 0;
-    for (size_t i = 0; i < expected_.size(); ++i) {
-      const std::vector<Tensor> actual = run(context, calibration_.held_out[i]);
-      double worst = 0;
-      for (const auto& [a, e] : std::views::zip(actual, expected_[i]))
-        worst = std::max(worst, deviation(a, e).relative);
-      sum += worst * worst;
+ private:
+  struct Channel {
+    float low = INFINITY, high = -INFINITY;
+    double sum = 0, squares = 0;
+  };
+  std::vector<Channel> channels_;
+  double rows_ = 0;
+};
+
+/// What a Histogram is filled from: a sample of the elements, and the largest magnitude among all of them.
+std::array<Value, 2> sample_and_peak(Builder& b, Value tensor, int64_t items) {
+  const Dim count = tensor.type().count();
+  const Value wide = b.cast(b.reshape(unarranged(tensor), {count}), DType::f32), zero = b.scalar(DType::f32, 0);
+  const int64_t step = sampling_step(count.typical(), kSamplesPerItem * items);
+  const Value magnitude = b.map(Fn::abs, {wide});
+  const Value counts = b.map(Fn::less, {magnitude, b.scalar(DType::f32, Histogram::kMasked)});
+  return {b.slice(wide, 0, 0, ceil_div(count, step), step),
+          b.reduce(Combine::max, b.map(Fn::select, {counts, magnitude, zero}), {0})};
+}
+
+/// Gives each distinct value a number.
+class Numbering {
+ public:
+  size_t add(Value value) {
+    const auto [entry, is_new] = numbers_.try_emplace(value, values.size());
+    if (is_new) values.push_back({"observed", value});
+    return entry->second;
+  }
+  std::vector<Output> values;
+
+ private:
+  std::unordered_map<Value, size_t> numbers_;
+};
+
+/// Gathers the statistics of a model's outputs and of its layers' inputs, in memory that does not grow.
+class Observer {
+ public:
+  Observer(const Model& observed, const BuildOptions& options) {
+    Numbering tensors, inputs;
+    for (const auto& [name, value] : observed.graph->outputs()) histogram_of_[name] = tensors.add(unarranged(value));
+    const std::vector<double> given = passes::find_magnitudes(*observed.graph);
+    for (const auto& [name, value] : layer_inputs(*observed.graph)) {
+      if (given[value.node->id] == 0) moments_of_[name] = inputs.add(value);
     }
-    return std::sqrt(sum / static_cast<double>(expected_.size()));
+    histograms_.resize(tensors.values.size());
+    moments_.resize(inputs.values.size());
+    std::ranges::copy(inputs.values, std::back_inserter(tensors.values));
+
+    const Model twin = fp32_twin(with_outputs(observed, tensors.values));
+    const Graph optimized = optimize(batch_graph(twin), pass_options(twin, options.device->backend().target(), {}));
+    context_.emplace(untuned_engine(summarized(optimized), options, true));
+  }
+
+  void observe(const Batch& batch) {
+    const std::vector<Tensor> outputs = run(context_.value(), batch);
+    std::vector<std::span<const float>> parts;
+    for (size_t first = 0; const int64_t size : outputs[1].values<int64_t>()) {
+      parts.push_back(outputs[0].values<float>().subspan(first, size));
+      first += size;
+    }
+    parallel_for(std::ssize(histograms_),
+                 [&](int64_t i) { histograms_[i].add(parts[2 * i], std::max(parts[2 * i + 1].front(), 0.0F)); });
+    for (size_t first = 2 * histograms_.size(); ChannelMoments& moments : moments_) {
+      moments.add(std::span(parts).subspan(first));
+      first += ChannelMoments::kParts;
+    }
+  }
+
+  TensorRanges ranges(const CalibrationMethod& method) const {
+    std::vector<double> found(histograms_.size());
+    parallel_for(std::ssize(found), [&](int64_t i) {
+      found[i] = method.entropy ? histograms_[i].entropy_range() : histograms_[i].quantile(method.quantile);
+    });
+    TensorRanges ranges;
+    for (const auto& [name, index] : histogram_of_) {
+      constexpr double kNegligible = 1e-20;  // Such a tensor has shown nothing of its range, so it gets none.
+      if (found[index] > kNegligible) ranges[name] = found[index];
+    }
+    return ranges;
+  }
+
+  CalibratedLayers layers() const {
+    CalibratedLayers layers;
+    for (const auto& [name, index] : moments_of_) layers[name].channels = moments_[index].ranges();
+    return layers;
   }
 
  private:
-  const Calibration& calibration_;
-  const std::function<Model(const TensorRanges&)>& lower_;
-  const BuildOptions& options_;
-  std::vector<std::vector<Tensor>> expected_;
+  /// All summaries leave the device as one output, and their sizes as another: each output costs an allocation and a
+  /// transfer.
+  Graph summarized(const Graph& observed) const {
+    Graph graph(observed.symbols());
+    Builder b(graph);
+    std::vector<Value> inputs;
+    for (const Value input : observed.inputs()) inputs.push_back(b.add(input.node->op, {}));
+    const int64_t items = inputs.empty() ? 1 : items_in(typical(inputs.front().shape()));
+
+    std::vector<Value> parts;
+    std::vector<Dim> sizes;
+    const auto append = [&](std::span<const Value> summaries) {
+      for (const Value summary : summaries) {
+        sizes.push_back(summary.type().count());
+        parts.push_back(b.reshape(summary, {sizes.back()}));
+      }
+    };
+    const std::vector<Value> tensors = inline_region(b, observed, inputs);
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      i < histograms_.size() ? append(sample_and_peak(b, tensors[i], items))
+                             : append(ChannelMoments::summarize(b, tensors[i]));
+    }
+    b.output("#summaries", parts.empty() ? b.full({DType::f32, {0}}, 0) : b.concat(parts, 0));
+    b.output("#sizes", b.dim_values(sizes));
+    return remove_dead_nodes(graph);
+  }
+
+  std::map<std::string, size_t> histogram_of_, moments_of_;
+  std::vector<Histogram> histograms_;
+  std::vector<ChannelMoments> moments_;
+  std::optional<Context> context_;
 };
 
 }  // namespace
 
+int64_t items_in(std::span<const int64_t> shape) { return shape.size() > 1 ? std::max<int64_t>(shape.front(), 1) : 1; }
+
+Graph batch_graph(const Model& model) {
+  return specialize(*model.graph, model.profiles.empty() ? Profile() : model.profiles.front());
+}
+
+std::shared_ptr<Engine> untuned_engine(const Graph& optimized, const BuildOptions& options, bool tf32) {
+  const Plan plan =
+      make_plan(optimized, options.device->backend(),
+                {.tactics = {.tf32 = tf32, .cublas = false, .cudnn = false}, .level = 0, .progress = options.progress});
+  return std::make_shared<Engine>(plan, Placement{options.device});
+}
+
 Calibration calibrate(const Model& observed, const std::function<std::optional<Batch>()>& next,
                       const CalibrationMethod& method, const BuildOptions& options) {
-  const std::span<const Output> tensors = observed.graph->outputs();
-  Context context(untuned_engine(fp32_twin(summarized(observed)), options));
-  std::vector<Histogram> histograms(tensors.size());
-  Calibration result;
+  Observer observer(observed, options);
+  std::vector<Batch> held_out;
   Batch first;
   int64_t batches = 0, held_items = 0;
   for (std::optional<Batch> batch; (batch = next()); ++batches) {
     if (batches == 0) first = *batch;
     if (batches % kHoldOutPeriod == 1 && held_items < kHeldOutItems && !batch->empty()) {
       held_items += items_in(batch->front().shape);
-      result.held_out.push_back(*std::move(batch));
-      continue;
+      held_out.push_back(*std::move(batch));
+    } else {
+      observer.observe(*batch);
     }
-    const std::vector<Tensor> summaries = run(context, *batch);
-    parallel_for(std::ssize(tensors), [&](int64_t i) {
-      histograms[i].add(summaries[2 * i].values<float>(), summaries[2 * i + 1].values<float>().front());
-    });
   }
   require(batches > 0, "the calibrator has neither a batch nor a cache");
-  options.log.info("Calibrated {} tensors on {} batches, and set {} aside to check the result", tensors.size(),
-                   batches - std::ssize(result.held_out), result.held_out.size());
-  if (result.held_out.empty()) result.held_out.push_back(std::move(first));
-
-  std::vector<double> ranges(tensors.size());
-  parallel_for(std::ssize(tensors), [&](int64_t i) {
-    ranges[i] = method.entropy ? histograms[i].entropy_range() : histograms[i].quantile(method.quantile);
-  });
-  std::multimap<double, std::string, std::greater<>> by_noise;
-  for (size_t i = 0; i < tensors.size(); ++i) {
-    constexpr double kNegligible = 1e-20;  // Such a tensor has shown nothing of its range, so it gets none.
-    if (ranges[i] > kNegligible && result.ranges.emplace(tensors[i].name, ranges[i]).second) {
-      by_noise.emplace(histograms[i].rounding_error(ranges[i]), tensors[i].name);
-    }
-  }
-  std::ranges::copy(std::views::values(by_noise), std::back_inserter(result.noisiest_first));
-  return result;
+  options.log.info("Calibrated {} tensors on {} batches, and set {} aside to check the result",
+                   observed.graph->outputs().size(), batches - std::ssize(held_out), held_out.size());
+  if (held_out.empty()) held_out.push_back(std::move(first));
+  return {observer.ranges(method), observer.layers(), std::move(held_out)};
 }
 
-TensorRanges ranges_within_budget(const Calibration& calibration,
-                                  const std::function<Model(const TensorRanges&)>& lower, double max_error,
-                                  const BuildOptions& options) {
-  const Budget budget(calibration, lower, options);
-  const double full_error = budget.error_without_noisiest(0);
-  if (full_error <= max_error) {
-    options.log.info("Quantization changes the outputs by {:.3g}, within the budget of {:.3g}", full_error, max_error);
-    return calibration.ranges;
-  }
-
-  // Each try costs a build, so the search stops once it is within a thirty-second of the tensors.
-  const size_t count = calibration.noisiest_first.size();
-  size_t too_few = 0, enough = count;
-  std::optional<double> error;
-  while (enough - too_few > std::max<size_t>(count / 32, 1)) {
-    const size_t middle = std::midpoint(too_few, enough);
-    if (const double found = budget.error_without_noisiest(middle); found <= max_error) {
-      enough = middle, error = found;
-    } else {
-      too_few = middle;
+void bind_layers(CalibratedLayers& layers, const Graph& graph, const CalibrationMethod& method) {
+  const std::vector<double> magnitudes = passes::find_magnitudes(graph);
+  for (const auto& [name, input] : layer_inputs(graph)) {
+    const auto layer = layers.find(name);
+    if (layer == layers.end()) continue;
+    const float limit = layer->second.magnitude = static_cast<float>(magnitudes[input.node->id]);
+    if (method.entropy || method.quantile == 1) continue;
+    for (ChannelRange& range : layer->second.channels) {
+      range.low = std::clamp(range.low, -limit, limit);
+      range.high = std::clamp(range.high, -limit, limit);
     }
   }
-  options.log.warning(
-      "Quantization would change the outputs by {:.3g}, over the budget of {:.3g} (--maxError). With {} of {} tensors "
-      "kept in floating point, whose layers are then slower, the error is {:.3g}",
-      full_error, max_error, enough, count, error ? *error : budget.error_without_noisiest(enough));
-  options.log.verbose("Kept in floating point: {}", std::span(calibration.noisiest_first).first(enough));
-  return budget.without_noisiest(enough);
 }
 
 }  // namespace ingot

@@ -1,10 +1,9 @@
 #pragma once
 
-// Finding the ranges for 8-bit tensors from sample inputs, and holding their cost to a budget.
+// Finding the ranges for 8-bit tensors from sample inputs.
 
 #include <functional>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "build/build.h"
@@ -22,21 +21,26 @@ struct CalibrationMethod {
 
 struct Calibration {
   TensorRanges ranges;
-  std::vector<std::string> noisiest_first;  ///< By how much each tensor suffers from its own rounding.
-  std::vector<Batch> held_out;              ///< A few batches that took no part, unless there was only one.
+  CalibratedLayers layers;      ///< They have no magnitudes yet: see `bind_layers`.
+  std::vector<Batch> held_out;  ///< A few batches that took no part, unless there was only one.
 };
 
-/// Runs `observed` in FP32 on the options' device until `next` has no more, and finds a range for each of its outputs.
+/// Runs `observed` in FP32 on the options' device until `next` has no more. Finds a range for each of its outputs, and
+/// one for each input channel of its layers with weights, except where the user gave their input a range.
 Calibration calibrate(const Model& observed, const std::function<std::optional<Batch>()>& next,
                       const CalibrationMethod& method, const BuildOptions& options);
 
-/// The relative L2 error of the outputs that quantization may cause. It is a cosine of 0.995.
-constexpr double kDefaultMaxError = 0.1;
+/// Ties each layer to the range that its input has in `graph`, which was lowered with the calibrated ranges.
+/// If the method is a quantile, the channels are clipped to it.
+void bind_layers(CalibratedLayers& layers, const Graph& graph, const CalibrationMethod& method);
 
-/// Drops the fewest of the noisiest ranges, and so leaves their layers in floating point, that it takes for the model
-/// to stay within `max_error` of FP32 on the held-out batches. Logs the outcome.
-TensorRanges ranges_within_budget(const Calibration& calibration,
-                                  const std::function<Model(const TensorRanges&)>& lower, double max_error,
-                                  const BuildOptions& options);
+/// The number of samples in a batch whose first tensor has this shape.
+int64_t items_in(std::span<const int64_t> shape);
+
+/// The graph of a model whose one profile, if any, is the shape of a batch.
+Graph batch_graph(const Model& model);
+
+/// An engine for the options' device that is quick to build and to load.
+std::shared_ptr<Engine> untuned_engine(const Graph& optimized, const BuildOptions& options, bool tf32);
 
 }  // namespace ingot

@@ -96,15 +96,4 @@ double Histogram::entropy_range() const {
   return std::min(best * width_, largest_);
 }
 
-double Histogram::rounding_error(double range) const {
-  const double step = range / (kLevels - 1);
-  double error = 0, norm = 0;
-  for (int bin = 0; bin < used_bins(); ++bin) {
-    const double x = (bin + 0.5) * width_;
-    error += counts_[bin] * (x > range ? (x - range) * (x - range) : std::min(step * step / 12, x * x));
-    norm += counts_[bin] * x * x;
-  }
-  return norm > 0 ? std::sqrt(error / norm) : 0;
-}
-
 }  // namespace ingot

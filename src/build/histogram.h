@@ -18,8 +18,6 @@ class Histogram {
   double quantile(double share) const;
   /// The range whose 128 levels lose the least information, by Kullback-Leibler divergence.
   double entropy_range() const;
-  /// The relative L2 error of rounding to INT8 over `range`, clipping included.
-  double rounding_error(double range) const;
 
   static constexpr float kMasked = 1e9;
 

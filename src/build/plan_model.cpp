@@ -5,8 +5,9 @@
 #include "backends/cuda/library.h"
 #include "backends/devices.h"
 #include "backends/reference/host_device.h"
+#include "build/calibration_cache.h"
 #include "build/specialize.h"
-#include "passes/pipeline.h"
+#include "passes/quantize.h"
 #include "runtime/device_choice.h"
 #include "support/error.h"
 #include "support/hash.h"
@@ -14,26 +15,15 @@
 namespace ingot {
 namespace {
 
+/// AVX2 adds two products of bytes in 16 bits, which weights of 7 bits cannot overflow.
+constexpr int kLargestWeightWithoutVnni = 63;
+
 bool is_gpu(std::string_view target) { return target != "cpu" && target != "reference"; }
 
 std::shared_ptr<const Backend> backend_for(const std::string& target, std::shared_ptr<Device> device) {
   if (!device && is_gpu(target)) return cuda_backend(target);
   if (!device) device = device_named(target);
   return {device, &device->backend()};
-}
-
-/// Narrow types save a GPU time. The CPU computes in f32, unless it has instructions for them.
-PassOptions pass_options(const Settings& settings, const std::string& target, const Log& log) {
-  const bool narrows = is_gpu(target) || settings.imitate_gpu;
-  const auto cpu_multiplies = [&](DType dtype) { return target == "cpu" && host_multiplies(dtype); };
-  PassOptions options{
-      .native_f16 = narrows, .native_bf16 = (narrows && target != "sm_75") || cpu_multiplies(DType::bf16), .log = log};
-  if (settings.narrow_float == DType::f16 ? options.native_f16 : options.native_bf16) {
-    options.narrow_float = settings.narrow_float;
-  }
-  options.quantized = settings.quantized;
-  if (is_gpu(target) || cpu_multiplies(DType::i8)) options.byte_products = {DType::i8, DType::u8};
-  return options;
 }
 
 size_t weight_bytes(const Graph& graph) {
@@ -70,6 +60,24 @@ class ConstantPool {
 
 }  // namespace
 
+/// Narrow types save a GPU time. The CPU computes in f32, unless it has instructions for them.
+PassOptions pass_options(const Model& model, const std::string& target, const Log& log) {
+  const Settings& settings = model.settings;
+  const bool narrows = is_gpu(target) || settings.imitate_gpu;
+  const auto cpu_multiplies = [&](DType dtype) { return target == "cpu" && host_multiplies(dtype); };
+  PassOptions options{
+      .native_f16 = narrows, .native_bf16 = (narrows && target != "sm_75") || cpu_multiplies(DType::bf16), .log = log};
+  if (settings.narrow_float == DType::f16 ? options.native_f16 : options.native_bf16) {
+    options.narrow_float = settings.narrow_float;
+  }
+  options.quantized = settings.quantized;
+  if (settings.quantized) options.layers = passes::layers_that_fit(*model.graph, calibrated_layers(settings));
+  options.rounds_like_gpu = narrows;
+  if (target == "cpu" && !narrows && !cpu_multiplies(DType::i8)) options.largest_weight = kLargestWeightWithoutVnni;
+  if (is_gpu(target) || cpu_multiplies(DType::i8)) options.byte_products = {DType::i8, DType::u8};
+  return options;
+}
+
 std::vector<Plan> plan_model(const Model& model, const std::string& target, const BuildOptions& options,
                              std::span<const std::shared_ptr<const Plan>> precedents) {
   const bool is_here = options.device && options.device->backend().target() == target;
@@ -98,7 +106,7 @@ std::vector<Plan> plan_model(const Model& model, const std::string& target, cons
   ConstantPool pool;
   for (const Graph& graph : graphs) {
     if (options.progress) options.progress("optimizing", 0, 1);
-    const Graph optimized = optimize(graph, pass_options(model.settings, target, options.log));
+    const Graph optimized = optimize(graph, pass_options(model, target, options.log));
     if (options.progress) options.progress("optimizing", 1, 1);
     if (device && !device->uses_host_memory()) require_room_for_weights(optimized, *device);
     if (!precedents.empty()) plan_options.precedent = precedents[plans.size()].get();

@@ -1,1 +1,2 @@
 ingot_component(passes INTO ingot_core)
+set_source_files_properties(quantized_weights.cpp PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)

@@ -39,8 +39,7 @@ std::optional<Term> term_of(Value value) {
                         all_are(std::span(weights).subspan(1, weights.size() - 2), 1);
   // Copying the input must cost less than writing the result and reading it again.
   const bool pays = term.channels() % kChannelMultiple == 0 && term.channels() < weights[0].typical();
-  // A pin belongs to one layer, and quantized inputs would have to share one scale.
-  const bool is_free = !term.product.node->notes.storage && !term.product.operand(0).node->notes.magnitude;
+  const bool is_free = !term.product.node->notes.storage;  // A pin belongs to one layer.
   return is_plain && pays && is_free ? std::optional(term) : std::nullopt;
 }
 

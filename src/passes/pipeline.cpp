@@ -30,20 +30,21 @@ std::optional<DType> exported_precision(const Graph& graph) {
 
 }  // namespace
 
-Graph optimize(const Graph& graph, const PassOptions& options) {
-  PassOptions precision = options;
-  if (!options.narrow_float) precision.narrow_float = exported_precision(graph);
-
+Graph restructure(const Graph& graph, const PassOptions& options, bool pin_wide) {
   Graph result = transform_regions(graph, [&](const Graph& region) { return optimize(region, options); });
-  result = widen_floats(result, precision.narrow_float != options.narrow_float);
+  result = widen_floats(result, pin_wide);
   // A model's own quantization goes first, while its weights are still levels. Ours needs the final weights.
   result = lower_quantization(hoist_quantization(result), options);
   for (const auto pass : kRewrites) result = simplify(pass(result));
-  if (options.quantized) {
-    result = hoist_quantization(insert_quantization(result, *options.quantized, options.log));
-    result = fold_constants(simplify(lower_quantization(result, {.byte_products = {*options.quantized}})));
-  }
-  return fold_constants(narrow_floats(result, precision));
+  if (options.quantized) result = fold_constants(simplify(sink_views(insert_quantization(result, options))));
+  return has_byte_products(result) ? fold_constants(fold_requantization(result, options)) : std::move(result);
+}
+
+Graph optimize(const Graph& graph, const PassOptions& options) {
+  PassOptions precision = options;
+  if (!options.narrow_float) precision.narrow_float = exported_precision(graph);
+  return fold_constants(
+      narrow_floats(restructure(graph, options, precision.narrow_float != options.narrow_float), precision));
 }
 
 }  // namespace ingot

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "passes/calibrated_layers.h"
 #include "support/log.h"
 
 namespace ingot {
@@ -15,11 +16,17 @@ struct PassOptions {
   bool native_f16 = true, native_bf16 = true;
   /// i8 or f8e4m3: what to quantize the products to whose inputs have a Notes::magnitude.
   std::optional<DType> quantized;
+  CalibratedLayers layers;
+  bool rounds_like_gpu = false;  ///< Whether a GPU's speeds decide which products gain from that, or a CPU's.
+  int largest_weight = 127;      ///< The largest level of integer weights.
   /// The 8-bit dtypes of activations that the target multiplies as they are, by weights in i8 or in the same f8.
   /// Other quantized products are computed in floats, from the dequantized values.
   std::vector<DType> byte_products;
   Log log;
 };
+
+/// All that `optimize` does before it narrows floats. With `pin_wide`, products that the model has in f32 stay so.
+Graph restructure(const Graph& graph, const PassOptions& options, bool pin_wide);
 
 /// All device-independent rewrites. In the result, arithmetic on floats is in f32 or f64: narrow floats are only
 /// moved, cast, or given to MatMul, Conv and Attention, and Notes::storage says what else may be stored narrow.

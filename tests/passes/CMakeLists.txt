@@ -1,1 +1,2 @@
 ingot_test(passes)
+add_dependencies(passes_test ingot_cpu)
