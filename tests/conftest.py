@@ -24,6 +24,8 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a GPU")
     if item.get_closest_marker("checkout") and IS_PACKED:
         pytest.skip("needs the build tools")
+    if item.get_closest_marker("capped") and "san" in BUILD.name:
+        pytest.skip("a sanitizer needs more memory than the cap")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -16,6 +16,7 @@ namespace {
 
 /// A node that many layers share names only the first few.
 constexpr size_t kMaxSources = 16;
+constexpr int kMaxRank = 64;
 
 bool all_equal(std::span<const Dim> dims, const Dim& value) {
   return std::ranges::all_of(dims, [&](const Dim& dim) { return dim == value; });
@@ -126,6 +127,9 @@ std::vector<Value> Builder::add_node(Op op, std::vector<Value> inputs) {
   }
   Requirements requirements;
   std::vector<Type> results = infer(op, inputs, requirements);
+  for (const Type& result : results) {
+    if (result.rank() > kMaxRank) unsupported("a tensor has rank {}; the limit is {}", result.rank(), kMaxRank);
+  }
 
   std::optional<uint64_t> hash;
   if (mode_ == Mode::simplify) {

@@ -1,6 +1,7 @@
 // The one file that knows protobuf.
 
 #include <fmt/ranges.h>
+#include <google/protobuf/io/coded_stream.h>
 #include <onnx/onnx_pb.h>
 
 #include <algorithm>
@@ -84,6 +85,9 @@ class Reader {
     }
   }
 
+  /// Refuses a model that is past the limits, in a time that depends on its size and not on what it expands to.
+  void check_limits() { count_nodes(model_->graph().node(), 0); }
+
   ModelDef read() {
     Scope scope;
     for (const auto& opset : model_->opset_import()) scope.opsets[domain_of(opset.domain())] = opset.version();
@@ -100,6 +104,33 @@ class Reader {
     const std::map<std::string, Attribute, std::less<>>* arguments = nullptr;
     int depth = 0;
   };
+
+  static void check_depth(int depth) {
+    if (depth > kMaxNesting) unsupported("subgraphs and functions nest deeper than the limit of {}", kMaxNesting);
+  }
+
+  const proto::FunctionProto* function_called_by(const proto::NodeProto& node) const {
+    const auto found = functions_.find({domain_of(node.domain()), node.op_type(), node.overload()});
+    return found == functions_.end() ? nullptr : found->second;
+  }
+
+  int64_t count_nodes(const google::protobuf::RepeatedPtrField<proto::NodeProto>& nodes, int depth) {
+    int64_t count = nodes.size();
+    for (const auto& node : nodes) {
+      check_depth(depth);
+      for (const auto& attribute : node.attribute()) count += count_nodes(attribute.g().node(), depth + 1);
+      if (const auto* function = function_called_by(node)) count += count_nodes(*function, depth + 1);
+      if (count > kMaxNodes) unsupported("the model has more than {} nodes, which is the limit", kMaxNodes);
+    }
+    return count;
+  }
+
+  int64_t count_nodes(const proto::FunctionProto& function, int depth) {
+    if (const auto known = function_sizes_.find(&function); known != function_sizes_.end()) return known->second;
+    int64_t count = count_nodes(function.node(), depth);
+    for (const auto& fallback : function.attribute_proto()) count += count_nodes(fallback.g().node(), depth);
+    return function_sizes_[&function] = count;
+  }
 
   Blob stored_bytes(const proto::TensorProto& tensor, DType carrier) const {
     if (tensor.data_location() == proto::TensorProto::EXTERNAL) {
@@ -206,8 +237,7 @@ class Reader {
   }
 
   void add_node(GraphDef& graph, const proto::NodeProto& source, const Scope& scope) {
-    if (++node_count_ > kMaxNodes) unsupported("the model has more than {} nodes, which is the limit", kMaxNodes);
-    if (scope.depth > kMaxNesting) unsupported("subgraphs and functions nest deeper than the limit of {}", kMaxNesting);
+    check_depth(scope.depth);
     NodeDef node{source.name(), source.op_type(), domain_of(source.domain())};
     if (const auto opset = scope.opsets.find(node.domain); opset != scope.opsets.end()) node.opset = opset->second;
     node.index = static_cast<int>(graph.nodes.size());
@@ -224,8 +254,7 @@ class Reader {
       }
     }
     node.captures.assign(captures.begin(), captures.end());
-    const auto function = functions_.find({node.domain, node.op_type, source.overload()});
-    if (function != functions_.end()) node.function = instantiate(*function->second, node, scope);
+    if (const auto* function = function_called_by(source)) node.function = instantiate(*function, node, scope);
     graph.nodes.push_back(std::move(node));
   }
 
@@ -243,7 +272,7 @@ class Reader {
   std::shared_ptr<const proto::ModelProto> model_;  ///< Owns the bytes of the weights.
   std::filesystem::path path_;
   std::map<std::tuple<std::string, std::string, std::string>, const proto::FunctionProto*> functions_;
-  int64_t node_count_ = 0;
+  std::map<const proto::FunctionProto*, int64_t> function_sizes_;
 };
 
 }  // namespace
@@ -254,9 +283,14 @@ ModelDef read_model(std::span<const std::byte> bytes, const std::filesystem::pat
   require(!text.starts_with("version https://git-lfs"), "it is a Git LFS pointer, not the model; run 'git lfs pull'");
   require(bytes.size() <= INT_MAX, "an ONNX file holds at most 2 GB; save the weights as external data");
   auto model = std::make_shared<proto::ModelProto>();
-  require(model->ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) && model->has_graph(),
-          "it is not an ONNX model, or it is damaged or cut short");
-  return Reader(std::move(model), path).read();
+  google::protobuf::io::CodedInputStream stream(reinterpret_cast<const uint8_t*>(bytes.data()),
+                                                static_cast<int>(bytes.size()));
+  stream.SetRecursionLimit(3 * (kMaxNesting + 4));  // A graph, a node and an attribute for each level.
+  const bool is_model = model->ParseFromCodedStream(&stream) && stream.ConsumedEntireMessage() && model->has_graph();
+  Reader reader(std::move(model), path);
+  reader.check_limits();  // First, since nesting too deep is one reason for the parser to stop.
+  require(is_model, "it is not an ONNX model, or it is damaged or cut short");
+  return reader.read();
 }
 
 }  // namespace ingot::onnx

@@ -12,6 +12,8 @@ namespace ingot::passes {
 namespace {
 
 constexpr int64_t kMaxGrownElements = int64_t{1} << 24;
+/// All that is folded may be this many times the graph's constants, and this many elements more.
+constexpr int64_t kMaxGrowthFactor = 4, kMaxGrownInAll = int64_t{1} << 29;
 
 /// These cost nothing as they are, and are computed only for a reader that is folded.
 bool is_lazy(const Node& node) { return node.op.is<Constant, Broadcast, Iota>(); }
@@ -23,6 +25,7 @@ class Folder {
   explicit Folder(const Graph& graph) : uses_(graph), entries_(graph.nodes().size()) {
     for (const Node* node : graph.nodes()) classify(*node);
     for (const Node* node : graph.nodes() | std::views::reverse) find_root(*node);
+    require_modest_growth(graph);
 
     std::map<int, std::vector<const Node*>> waves;
     for (const Node* node : graph.nodes()) {
@@ -74,6 +77,16 @@ class Folder {
     if (!entries_[node.id].elements || is_lazy(node)) return;
     const Node* reader = node.results.size() == 1 ? uses_.only_reader(node.result()) : nullptr;
     entries_[node.id].root = reader && entries_[reader->id].root ? entries_[reader->id].root : &node;
+  }
+
+  void require_modest_growth(const Graph& graph) const {
+    int64_t folded = 0, limit = kMaxGrownInAll;
+    for (const Node* node : graph.nodes()) {
+      const Entry& entry = entries_[node->id];
+      if (entry.root == node) folded += *entry.elements;
+      if (node->op.is<Constant>()) limit += kMaxGrowthFactor * entry.elements.value_or(0);
+    }
+    if (folded > limit) unsupported("the model computes constants of {} elements; the limit is {}", folded, limit);
   }
 
   /// Empty if an operand is missing.
