@@ -9,6 +9,7 @@
 #include "backends/reference/evaluate.h"
 #include "build/build.h"
 #include "ir/text.h"
+#include "plan/timer.h"
 #include "runtime/device_choice.h"
 #include "support/system.h"
 #include "testing/engines.h"
@@ -17,7 +18,7 @@
 namespace ingot {
 namespace {
 
-constexpr int kThreads = 8, kShapes = 16;
+constexpr int kThreads = 8, kShapes = 16, kWaves = 40;
 
 class Soak : public ::testing::TestWithParam<std::string> {
  protected:
@@ -42,6 +43,7 @@ class Soak : public ::testing::TestWithParam<std::string> {
     work();
     const int64_t before = in_use();
     for (int i = 0; i < times; ++i) work();
+    RecordProperty("bytes_grown", std::to_string(in_use() - before));
     // A GPU's driver takes and returns memory 2 MiB at a time, and malloc keeps some for each thread.
     EXPECT_LT(in_use() - before, device->uses_host_memory() ? 256 << 10 : 8 << 20);
   }
@@ -66,11 +68,34 @@ TEST_P(Soak, ThreadsWithChangingShapesGetTheSameBits) {
     expected.push_back(run(context, input).front());
     ASSERT_TRUE(are_close({&expected.back(), 1}, evaluate(*model.graph, input), 1e-5));  // FP32 sums of 32 terms.
   }
+  // Each wave has one inference of every shape in flight, each with addresses of its own.
+  constexpr size_t kSlotBytes = kShapes * 32 * sizeof(float);
   const auto serve = [&](int thread) {
     Context context(engine);
-    for (int i = 0; i < 625; ++i) {
-      const int shape = (i / 3 + thread) % kShapes;
-      ASSERT_EQ(run(context, inputs[shape]).front().bytes.text(), expected[shape].bytes.text());
+    const std::shared_ptr<Timeline> timeline = timeline_of(device);
+    const std::shared_ptr<void> stream = timeline->make_stream();
+    const DeviceMemory x({device}, kShapes * kSlotBytes), y({device}, kShapes * kSlotBytes);
+    for (int shape = 0; shape < kShapes; ++shape) {
+      const Blob& bytes = inputs[shape].front().bytes;
+      device->copy(x.data() + shape * kSlotBytes, bytes.data(), bytes.size(), stream.get());
+    }
+    std::string results(y.size(), '\0');
+    for (int wave = 0; wave < kWaves; ++wave) {
+      // Slots change hands now and then, and the results of the wave before are wiped.
+      const auto shape_in = [&](int slot) { return (slot + wave / 4 + thread) % kShapes; };
+      device->copy(y.data(), x.data(), y.size(), stream.get());
+      for (int slot = 0; slot < kShapes; ++slot) {
+        context.set_input_shape(0, inputs[shape_in(slot)].front().shape);
+        context.set_address(0, x.data() + shape_in(slot) * kSlotBytes);
+        context.set_address(1, y.data() + slot * kSlotBytes);
+        context.enqueue(stream.get());
+      }
+      device->copy(results.data(), y.data(), y.size(), stream.get());
+      device->synchronize(stream.get());
+      for (int slot = 0; slot < kShapes; ++slot) {
+        ASSERT_TRUE(
+            std::string_view(results).substr(slot * kSlotBytes).starts_with(expected[shape_in(slot)].bytes.text()));
+      }
     }
   };
   expect_no_growth(
