@@ -43,7 +43,7 @@ void BlockWalk::merge_nested_axes(size_t count) {
 
 /// If a tensor is consecutive along another axis than the columns, makes that the axis along which blocks are tall.
 bool BlockWalk::turn_for_transposed_tensor() {
-  for (auto axis = axes_.begin(); axis + 1 < axes_.end(); ++axis) {
+  for (auto axis = axes_.begin(); axes_.end() - axis > 1; ++axis) {
     for (size_t tensor = 0; tensor < axis->strides.size(); ++tensor) {
       if (axis->strides[tensor] != 1 || axes_.back().strides[tensor] <= 1) continue;
       std::rotate(axis, axis + 1, axes_.end() - 1);
