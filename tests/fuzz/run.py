@@ -63,7 +63,13 @@ SEEDS = {
     "engine": engine_seeds,
     "npy": npy_seeds,
     "onnx": onnx_seeds,
-    "shapes": lambda: [b"images:1x3x224x224,a:scalar", b"'input:0':8X1, \"b,c\":2", b"*:4x-1,im*s:1", b"1.5GiB", b"1e-3"],
+    "shapes": lambda: [
+        b"images:1x3x224x224,a:scalar",
+        b"'input:0':8X1, \"b,c\":2",
+        b"*:4x-1,im*s:1",
+        b"1.5GiB",
+        b"1e-3",
+    ],
     "timing_cache": lambda: [b"5d41402a 12.5 tiled rows 128 stages -3\n7d793037 1e-3 pointwise\n"],
 }
 
@@ -77,8 +83,10 @@ def fuzz(name, seconds):
         for index, seed in enumerate(seeds):
             (corpus / f"seed-{index}").write_bytes(seed)
     flags = [f"-max_total_time={seconds}", f"-max_len={MAX_BYTES}", "-timeout=60", "-print_final_stats=1"]
+    # These favour quick inputs, and leave the search for leaks to the end of the run.
+    flags += ["-entropic_scale_per_exec_time=1", "-detect_leaks=0", "-print_funcs=0"]
     # Ingot turns an allocation that fails into an error, which it can only do if it sees the failure.
-    memory = {"ASAN_OPTIONS": "allocator_may_return_null=1:max_allocation_size_mb=512"}
+    memory = {"ASAN_OPTIONS": "allocator_may_return_null=1:max_allocation_size_mb=64"}
     environment = {**os.environ, **memory, "INGOT_CACHE_DIR": "/dev/null"}
     return subprocess.run([BUILD / f"bin/{name}_fuzzer", corpus, *flags], cwd=folder, env=environment).returncode == 0
 

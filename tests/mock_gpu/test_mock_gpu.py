@@ -33,7 +33,12 @@ class Machine:
         (self.folder / name).write_bytes(b"")
 
     def run(self, status, *arguments, **settings):
-        environment = {**os.environ, "LD_LIBRARY_PATH": str(self.folder), "CUDA_HOME": str(self.folder), "INGOT_DEVICE": ""}
+        environment = {
+            **os.environ,
+            "LD_LIBRARY_PATH": str(self.folder),
+            "CUDA_HOME": str(self.folder),
+            "INGOT_DEVICE": "",
+        }
         environment |= {f"MOCK_GPU_{name.upper()}": str(value) for name, value in settings.items()}
         command = [self.program, *arguments, "--iterations=1", "--duration=0", "--warmUp=0"]
         result = subprocess.run(command, cwd=self.folder, env=environment, capture_output=True, text=True)

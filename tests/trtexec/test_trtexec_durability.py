@@ -18,7 +18,8 @@ def capped(which, limit):
 
 
 @pytest.mark.parametrize(
-    "flag", ["--saveEngine", "--exportTimes", "--exportOutput", "--exportProfile", "--exportLayerInfo", "--exportReport"]
+    "flag",
+    ["--saveEngine", "--exportTimes", "--exportOutput", "--exportProfile", "--exportLayerInfo", "--exportReport"],
 )
 def test_a_full_disk_fails_the_run_and_keeps_the_old_file(trtexec, digits, flag):
     old = trtexec.folder / "old"
@@ -58,7 +59,9 @@ def test_an_engine_can_go_to_a_pipe(trtexec, digits):
 def test_paths_may_be_long_and_chinese(trtexec):
     folder = trtexec.folder.joinpath(*["模型 文件夹 " * 10] * 16)
     folder.mkdir(parents=True)
-    model, engine, timings, x, y = (folder / f"我的 {name}" for name in ("模型.onnx", "引擎", "缓存", "输入.npy", "输出.json"))
+    model, engine, timings, x, y = (
+        folder / f"我的 {name}" for name in ("模型.onnx", "引擎", "缓存", "输入.npy", "输出.json")
+    )
     tensor = (np.float32, [2])
     trtexec.model([node("Add", ["x", "w"], "y")], {"x": tensor}, {"y": tensor}, {"w": np.float32([1, 2])}, model)
     onnx.save(onnx.load(model), model, save_as_external_data=True, location="权重 数据", size_threshold=0)
