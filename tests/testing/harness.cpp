@@ -147,12 +147,12 @@ std::string describe_tactics(const Plan& plan) {
 }
 
 void check_plan(const Plan& plan, const std::shared_ptr<Device>& device, std::span<const Sample> samples,
-                double tolerance) {
+                const MatchOptions& options) {
   SCOPED_TRACE(describe_tactics(plan));
   try {
     Context context(std::make_shared<Engine>(plan, Placement{std::make_shared<PoisoningDevice>(device)}));
     for (const Sample& sample : samples) {
-      EXPECT_TRUE(are_close(run(context, sample.inputs), sample.expected, tolerance))
+      EXPECT_TRUE(options.compare(run(context, sample.inputs), sample.expected, options.tolerance))
           << fmt::format("at {}", sample.symbols);
     }
   } catch (const Error& error) {
@@ -165,11 +165,11 @@ void check_plan(const Plan& plan, const std::shared_ptr<Device>& device, std::sp
 void expect_matches_reference(const std::shared_ptr<Device>& device, const Graph& graph, const MatchOptions& options) {
   const std::vector<Sample> samples = make_samples(graph, options);
   const std::optional<Graph> prepared = options.prepare ? std::optional(options.prepare(graph)) : std::nullopt;
-  for (size_t rank = 0;; ++rank) {
+  for (size_t rank = options.first_candidate;; ++rank) {
     const ForcedBackend backend(device->backend(), rank);
     const Plan plan = make_plan(prepared ? *prepared : graph, backend, {.tactics = options.tactics, .level = 0});
     if (options.inspect) options.inspect(plan);
-    check_plan(plan, device, samples, options.tolerance);
+    check_plan(plan, device, samples, options);
     if (!options.every_tactic || !backend.has_more()) break;
   }
 }

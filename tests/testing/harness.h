@@ -28,6 +28,9 @@ struct MatchOptions {
   TacticOptions tactics{.tf32 = false};
   /// Sees each plan before it runs.
   std::function<void(const Plan&)> inspect;
+  /// Starts at this candidate instead of the first, in each step that has so many.
+  size_t first_candidate = 0;
+  decltype(&are_close) compare = are_close;
 };
 
 /// Device memory starts out as NaNs, and a write just past the end of an allocation fails the test too.

@@ -1,0 +1,2 @@
+ingot_test(differential)
+add_dependencies(differential_test ingot_cpu)
