@@ -18,7 +18,8 @@ Value apply(Builder& b, Fn fn, Value x, Value y) { return add_simplified(b, Map{
 
 /// `original` with other operands. It keeps its layers and its pin, and gains the layers that are folded into it.
 Value rebuilt(Builder& b, const Node& original, std::vector<Value> operands) {
-  const Notes folded = std::exchange(b.notes, {original.notes.sources, original.notes.storage, {}});
+  const Notes folded =
+      std::exchange(b.notes, {original.notes.sources, original.notes.storage, {}, original.notes.exact});
   for (const std::string& source : folded.sources) {
     if (!std::ranges::contains(b.notes.sources, source)) b.notes.sources.push_back(source);
   }

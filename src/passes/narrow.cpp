@@ -47,33 +47,44 @@ bool stretches_range(const Node& node) {
 
 bool has_f32_result(const Node& node) { return node.results.size() == 1 && node.results[0].dtype == DType::f32; }
 
+/// Which layers stay in f32, by the reason.
+struct Findings {
+  std::set<std::string> beyond_range;
+  std::vector<std::string> ahead_of_extents;  ///< Products only, in running order.
+};
+
+/// What is known of a graph before it is looked at.
+struct Setting {
+  std::vector<double> measured_peaks;  ///< By node. Without them, the probe estimates.
+  std::vector<double> input_peaks;     ///< Of a region's arguments.
+  bool outputs_decide_extent = false;
+};
+
 class Narrower {
  public:
-  Narrower(const Graph& graph, const PassOptions& options) : options_(options), facts_(graph.nodes().size()) {
-    const auto wants_f16 = [&](const Node* node) { return wanted(*node) == DType::f16; };
-    if (std::ranges::any_of(graph.nodes(), wants_f16)) peaks_ = probe_magnitudes(graph);
+  Narrower(const Graph& graph, const PassOptions& options, const Setting& setting, Findings& findings)
+      : graph_(graph),
+        options_(options),
+        findings_(findings),
+        facts_(graph.nodes().size()),
+        peaks_(setting.measured_peaks) {
+    if (peaks_.empty() && wants_f16(graph)) peaks_ = probe_magnitudes(graph, setting.input_peaks);
     for (const Node* node : graph.nodes()) look_forward(*node);
+    for (const Output& output : graph.outputs()) {
+      Facts& facts = facts_[output.value.node->id];
+      facts.decides_extent = facts.needs_all_bits =
+          setting.outputs_decide_extent && output.value.dtype() != DType::boolean;
+    }
     for (const Node* node : graph.nodes() | std::views::reverse) look_backward(*node);
   }
 
-  Value operator()(Builder& b, const Node& node, std::span<const Value> inputs) {
-    if (node.op.is<Cast>() && node.notes.storage == DType::f16 && node.results[0].dtype == DType::f16) {
-      return {};  // Its note asks for a check against overflow, as ahead of a plugin.
-    }
-    b.notes.storage = storage_for(node);
-    if (!has_f32_result(node)) return {};
-    std::vector<Value> operands = to_vector(inputs);
-    if (const auto dtype = operand_dtype(node)) {
-      const size_t narrowed = node.op.is<Gather>() ? 1 : std::min<size_t>(operands.size(), 3);
-      for (size_t i = 0; i < narrowed; ++i) operands[i] = cast_below_views(b, operands[i], *dtype);
-    }
-    const Value result = b.add(node.op, std::move(operands));
-    return b.cast(result, DType::f32);
-  }
-
-  void report() const {
-    if (kept_wide_.empty()) return;
-    options_.log.info("kept in FP32, since their values may not fit FP16: {}", fmt::join(kept_wide_, ", "));
+  Graph narrowed() {
+    return fold_constants(
+        rewrite_outside_regions(graph_, [&](Builder& b, const Node& node, std::span<const Value> inputs) {
+          if (node.op.is<If, Loop>()) return b.add_node(with_narrow_regions(node), to_vector(inputs));
+          const Value result = node.results.size() == 1 ? narrow_node(b, node, inputs) : Value();
+          return result ? std::vector{result} : std::vector<Value>();
+        }));
   }
 
  private:
@@ -81,12 +92,52 @@ class Narrower {
     bool is_activation = false;  ///< It follows from a product or a norm: it is no mask, index or coordinate.
     bool is_unbounded = false;   ///< It holds squares, powers or sums, not yet brought back to scale.
     bool needs_all_bits = false;
+    bool decides_extent = false;  ///< A length is rounded from it, such as that of a spoken sentence.
   };
 
   std::optional<DType> wanted(const Node& node) const {
     const auto dtype = node.notes.storage ? node.notes.storage : options_.narrow_float;
     const bool native = (dtype == DType::f16 && options_.native_f16) || (dtype == DType::bf16 && options_.native_bf16);
     return native ? dtype : std::nullopt;
+  }
+
+  bool wants_f16(const Graph& graph) const {
+    return std::ranges::any_of(graph.nodes(), [&](const Node* node) {
+      return wanted(*node) == DType::f16 ||
+             std::ranges::any_of(node->op.regions(), [&](const Region& region) { return wants_f16(*region); });
+    });
+  }
+
+  Op with_narrow_regions(const Node& node) {
+    return node.op.transformed({}, [&](const Region& region) {
+      Setting setting{.input_peaks = std::vector<double>(region->inputs().size()),
+                      .outputs_decide_extent = facts_[node.id].decides_extent};
+      // Both operators pass their last operands on as the last arguments.
+      for (const auto& [peak, operand] :
+           std::views::zip(setting.input_peaks | std::views::reverse, node.inputs | std::views::reverse)) {
+        if (!peaks_.empty() && operand.index == 0) peak = peaks_[operand.node->id];
+      }
+      return std::make_shared<const Graph>(Narrower(*region, options_, setting, findings_).narrowed());
+    });
+  }
+
+  Value narrow_node(Builder& b, const Node& node, std::span<const Value> inputs) {
+    if (node.op.is<Cast>() && node.notes.storage == DType::f16 && node.results[0].dtype == DType::f16) {
+      return {};  // Its note asks for a check against overflow, as ahead of a plugin.
+    }
+    b.notes.storage = storage_for(node);
+    if (!has_f32_result(node)) return {};
+    b.notes.exact = is_product(node.op) && is_exact(node);
+    if (b.notes.exact && facts_[node.id].decides_extent && !node.notes.sources.empty()) {
+      findings_.ahead_of_extents.push_back(node.notes.sources.front());
+    }
+    std::vector<Value> operands = to_vector(inputs);
+    if (const auto dtype = operand_dtype(node)) {
+      const size_t count = node.op.is<Gather>() ? 1 : std::min<size_t>(operands.size(), 3);
+      for (size_t i = 0; i < count; ++i) operands[i] = cast_below_views(b, operands[i], *dtype);
+    }
+    const Value result = b.add(node.op, std::move(operands));
+    return b.cast(result, DType::f32);
   }
 
   void look_forward(const Node& node) {
@@ -102,9 +153,28 @@ class Narrower {
   }
 
   void look_backward(const Node& node) {
-    const bool inherits = facts_[node.id].needs_all_bits && !is_product(node.op) && !node.op.is<Normalize>();
-    if (!inherits && !amplifies_rounding(node)) return;
-    for (const Value input : node.inputs) facts_[input.node->id].needs_all_bits |= is_float(input.dtype());
+    const Facts& facts = facts_[node.id];
+    const bool inherits = facts.needs_all_bits && !is_product(node.op) && !node.op.is<Normalize>();
+    // A count of what was chosen is expected to vary, as in a detector. A length that is off shifts all that follows.
+    const bool decides_extent =
+        node.op.is<ReadDims>() || (facts.decides_extent && !node.op.is<Sort, Suppress, Plugin>());
+    for (const Value input : node.inputs) {
+      Facts& source = facts_[input.node->id];
+      source.decides_extent |= decides_extent && input.dtype() != DType::boolean;
+      source.needs_all_bits |=
+          is_float(input.dtype()) &&
+          (inherits || decides_extent || (node.notes.exact && is_product(node.op)) || amplifies_rounding(node));
+    }
+  }
+
+  /// Whether a product must keep all bits of its operands: where it says so, ahead of a length, or for positions times
+  /// frequencies, or points times a camera matrix, on their way to a sine or an index.
+  bool is_exact(const Node& product) const {
+    if (product.inputs[0].dtype() != DType::f32 || (product.notes.storage && wanted(product))) return false;
+    const auto is_activation = [&](Value input) { return facts_[input.node->id].is_activation; };
+    const Facts& facts = facts_[product.id];
+    return product.notes.exact || facts.decides_extent ||
+           (facts.needs_all_bits && std::ranges::none_of(product.inputs | std::views::take(3), is_activation));
   }
 
   bool fits(Value value, DType dtype, const Node& reader) {
@@ -113,7 +183,7 @@ class Narrower {
     const double peak = peaks_[source.node->id];
     const double limit = source.producer<Constant>() ? kLargestF16 : kLargestF16 / kHeadroom;
     if (peak == 0 || (peak >= kSmallestPeak && peak <= limit)) return true;
-    if (!reader.notes.sources.empty()) kept_wide_.insert(reader.notes.sources.front());
+    if (!reader.notes.sources.empty()) findings_.beyond_range.insert(reader.notes.sources.front());
     return false;
   }
 
@@ -137,13 +207,9 @@ class Narrower {
     }
     if (!is_product(node.op) || node.inputs[0].dtype() != DType::f32) return std::nullopt;
     if (node.notes.storage) return dtype;
-
-    const auto operands = node.inputs | std::views::take(3);
-    // Positions times frequencies, or points times a camera matrix, on their way to a sine or an index.
-    const auto is_activation = [&](Value input) { return facts_[input.node->id].is_activation; };
-    if (facts_[node.id].needs_all_bits && std::ranges::none_of(operands, is_activation)) return std::nullopt;
+    if (is_exact(node)) return std::nullopt;
     const auto is_safe = [&](Value input) { return fits(input, *dtype, node); };
-    return std::ranges::all_of(operands, is_safe) ? dtype : std::nullopt;
+    return std::ranges::all_of(node.inputs | std::views::take(3), is_safe) ? dtype : std::nullopt;
   }
 
   /// A cast under a broadcast is smaller, and one of weights folds. The note asks for a check against overflow.
@@ -155,19 +221,32 @@ class Narrower {
     return narrow;
   }
 
+  const Graph& graph_;
   const PassOptions& options_;
+  Findings& findings_;
   std::vector<Facts> facts_;
   std::vector<double> peaks_;
-  std::set<std::string> kept_wide_;
 };
 
 }  // namespace
 
 Graph narrow_floats(const Graph& graph, const PassOptions& options) {
-  Narrower narrower(graph, options);
-  Graph result = apply_rule(graph, std::ref(narrower));
-  narrower.report();
+  Findings findings;
+  Graph result = Narrower(graph, options, {}, findings).narrowed();
+  if (!findings.beyond_range.empty()) {
+    options.log.info("kept in FP32, since their values may not fit FP16: {}", fmt::join(findings.beyond_range, ", "));
+  }
+  if (const std::vector<std::string>& products = findings.ahead_of_extents; !products.empty()) {
+    options.log.info("kept in FP32, since a length is rounded from their results: {} products, from '{}' to '{}'",
+                     products.size(), products.front(), products.back());
+  }
   return result;
+}
+
+std::set<std::string> layers_beyond_f16(const Graph& graph, std::vector<double> peaks) {
+  Findings findings;
+  Narrower(graph, {.narrow_float = DType::f16}, {.measured_peaks = std::move(peaks)}, findings).narrowed();
+  return findings.beyond_range;
 }
 
 }  // namespace ingot::passes

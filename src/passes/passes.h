@@ -1,6 +1,11 @@
 #pragma once
 
-// The passes. Each maps one graph to an equivalent one and leaves regions alone; pipeline.cpp gives their order.
+// The passes. Each maps one graph to an equivalent one and but for narrow_floats leaves regions alone; pipeline.cpp
+// gives their order.
+
+#include <set>
+#include <string>
+#include <vector>
 
 #include "passes/pipeline.h"
 
@@ -42,7 +47,10 @@ Graph shrink_to_slices(const Graph& graph);
 /// changes its width. One result then never reaches memory.
 Graph merge_summands(const Graph& graph);
 
-/// Gives narrow operands to products, and notes which results may be stored narrow, wherever that is safe.
+/// Gives narrow operands to products, and notes which results may be stored narrow, wherever that is safe. It enters
+/// regions, since what is safe there depends on the graph around them, and folds the casts of constants.
 Graph narrow_floats(const Graph& graph, const PassOptions& options);
+/// The layers that narrow_floats would keep from f16 for their range, if `peaks` were the nodes' largest magnitudes.
+std::set<std::string> layers_beyond_f16(const Graph& graph, std::vector<double> peaks);
 
 }  // namespace ingot::passes

@@ -18,9 +18,13 @@ constexpr Graph (*kRewrites[])(const Graph&) = {
     fold_constants, recover_activations, recover_normalizations, recover_attention,  sink_views, shrink_to_slices,
     fold_affine,    merge_summands,      merge_siblings,         hoist_over_concats, sink_views, fold_constants};
 
-/// The narrow float that the model itself multiplies in, if any.
+}  // namespace
+
 std::optional<DType> exported_precision(const Graph& graph) {
   for (const Node* node : graph.nodes()) {
+    for (const Region& region : node->op.regions()) {
+      if (const auto dtype = exported_precision(*region)) return dtype;
+    }
     if (!is_product(node->op)) continue;
     const DType dtype = node->inputs[0].dtype();
     if (dtype == DType::f16 || dtype == DType::bf16) return dtype;
@@ -28,10 +32,8 @@ std::optional<DType> exported_precision(const Graph& graph) {
   return std::nullopt;
 }
 
-}  // namespace
-
 Graph restructure(const Graph& graph, const PassOptions& options, bool pin_wide) {
-  Graph result = transform_regions(graph, [&](const Graph& region) { return optimize(region, options); });
+  Graph result = transform_regions(graph, [&](const Graph& region) { return restructure(region, options, pin_wide); });
   result = widen_floats(result, pin_wide);
   // A model's own quantization goes first, while its weights are still levels. Ours needs the final weights.
   result = lower_quantization(hoist_quantization(result), options);
@@ -43,8 +45,7 @@ Graph restructure(const Graph& graph, const PassOptions& options, bool pin_wide)
 Graph optimize(const Graph& graph, const PassOptions& options) {
   PassOptions precision = options;
   if (!options.narrow_float) precision.narrow_float = exported_precision(graph);
-  return fold_constants(
-      narrow_floats(restructure(graph, options, precision.narrow_float != options.narrow_float), precision));
+  return narrow_floats(restructure(graph, options, precision.narrow_float != options.narrow_float), precision);
 }
 
 }  // namespace ingot

@@ -25,6 +25,9 @@ struct PassOptions {
   Log log;
 };
 
+/// The narrow float that the model itself multiplies in, if any.
+std::optional<DType> exported_precision(const Graph& graph);
+
 /// All that `optimize` does before it narrows floats. With `pin_wide`, products that the model has in f32 stay so.
 Graph restructure(const Graph& graph, const PassOptions& options, bool pin_wide);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <random>
+#include <ranges>
 
 #include "backends/reference/elementwise.h"
 #include "backends/reference/evaluate.h"
@@ -66,7 +67,9 @@ bool passes_on_peaks(const Node& node) {
 /// A sample is a matrix that is as wide as the last axis of the tensor for which it stands.
 class Probe {
  public:
-  explicit Probe(const Graph& graph) : peaks(graph.nodes().size()), samples_(graph.nodes().size()) {
+  Probe(const Graph& graph, std::span<const double> input_peaks)
+      : peaks(graph.nodes().size()), samples_(graph.nodes().size()) {
+    for (const auto& [input, peak] : std::views::zip(graph.inputs(), input_peaks)) peaks[input.node->id] = peak;
     parallel_for(std::ssize(peaks), [&](int64_t id) {
       const auto* constant = graph.nodes()[id]->op.as<Constant>();
       if (constant && constant->value.dtype == DType::f32) peaks[id] = peak_of(constant->value.values<float>(), false);
@@ -90,12 +93,13 @@ class Probe {
     double& peak = peaks[node.id];
     if (type.dtype == DType::f32 && !node.op.is<Constant>()) {
       std::ranges::replace_if(sample.mutable_values<float>(), [](float value) { return std::isnan(value); }, 0);
-      peak = peak_of(sample.values<float>(), true);
+      const double given = std::exchange(peak, peak_of(sample.values<float>(), true));
       if (passes_on_peaks(node)) {
         for (const Value input : node.inputs) peak = std::max(peak, peaks[input.node->id]);
       }
-      if (node.notes.magnitude && std::isnormal(peak)) sample = scaled(sample, *node.notes.magnitude / peak);
-      peak = node.notes.magnitude.value_or(peak);
+      const double known = node.notes.magnitude.value_or(std::max(given, peak));
+      if (known != peak && std::isnormal(peak)) sample = scaled(sample, known / peak);
+      peak = known;
     }
     samples_[node.id] = std::move(sample);
   }
@@ -103,6 +107,10 @@ class Probe {
   Tensor run(const Node& node) {
     const Op& op = node.op;
     if (const auto* constant = op.as<Constant>()) return rows_of(constant->value, width_of(node.results[0]));
+    if (const auto* dims = op.as<DimValues>()) {
+      return Tensor::from_integers(dims->type.dtype, {std::ssize(dims->values)}, typical(dims->values));
+    }
+    if (const auto* iota = op.as<Iota>()) return positions(*iota);
     if (node.inputs.empty() || op.is<If, Loop, Plugin>()) return made_up(node.results[0]);
     if (op.is<Conv, MatMul>()) return multiply(node);
     if (op.is<Attention>()) return sample_of(node.inputs[2]);  // An average of the values.
@@ -149,6 +157,17 @@ class Probe {
       }
     }
     return Tensor::from_doubles(type.dtype, {kRows, width_of(type)}, values);
+  }
+
+  /// From the last down, so that the largest is among them.
+  static Tensor positions(const Iota& iota) {
+    const int64_t extent = iota.type.shape[iota.axis].typical(), width = width_of(iota.type);
+    Ints values(kRows * width);
+    for (int64_t i = 0; i < std::ssize(values); ++i) {
+      const bool runs_sideways = iota.axis == iota.type.rank() - 1;
+      values[i] = extent - 1 - (runs_sideways ? i % width : i / width * extent / kRows);
+    }
+    return Tensor::from_integers(iota.type.dtype, {kRows, width}, values);
   }
 
   /// Rows of `source`, taken at random.
@@ -206,6 +225,8 @@ class Probe {
 
 }  // namespace
 
-std::vector<double> probe_magnitudes(const Graph& graph) { return Probe(graph).peaks; }
+std::vector<double> probe_magnitudes(const Graph& graph, std::span<const double> input_peaks) {
+  return Probe(graph, input_peaks).peaks;
+}
 
 }  // namespace ingot::passes

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "ir/graph.h"
@@ -12,6 +13,7 @@ namespace ingot::passes {
 /// The estimates come from running the graph in miniature. A few rows stand for each tensor, so that every channel
 /// meets its own weights, bias and activation, and the whole costs about one pass over the weights. Inputs are standard
 /// normal, or bytes over their whole range. What moves data between rows is only approximated.
-std::vector<double> probe_magnitudes(const Graph& graph);
+/// `input_peaks`, if given, has one for each input: a float input is scaled up to reach it.
+std::vector<double> probe_magnitudes(const Graph& graph, std::span<const double> input_peaks = {});
 
 }  // namespace ingot::passes

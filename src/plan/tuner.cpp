@@ -36,6 +36,11 @@ std::string describe(const Step& step) {
   return fmt::format("{} for [{}]", core ? core->op.name() : "pointwise", fmt::join(step.sources, ", "));
 }
 
+TacticOptions allowed_for(const Step& step, TacticOptions options) {
+  options.tf32 &= std::ranges::none_of(step.problem.group->nodes(), [](const Node* node) { return node->notes.exact; });
+  return options;
+}
+
 /// Makes a recorded decision the winner, if the back end still offers it.
 bool follow(Contest& contest, const std::optional<TimingCache::Entry>& entry) {
   if (!entry) return false;
@@ -109,14 +114,17 @@ void run_contests(std::span<Contest> contests, const Backend& backend, const Pla
 
 std::vector<Candidate> choose_tactics(std::span<Step* const> steps, const Backend& backend,
                                       const PlanOptions& options) {
-  const TacticOptions& allowed = options.tactics;
-  const std::string context = fmt::format("{} {} {} {} {}\n", options.device ? options.device->name() : "",
-                                          backend.target(), allowed.tf32, allowed.cublas, allowed.cudnn);
+  const std::string device = options.device ? options.device->name() : "";
+  const auto key_of = [&](const Step& step) {
+    const TacticOptions allowed = allowed_for(step, options.tactics);
+    return digest(fmt::format("{} {} {} {} {}\n{}", device, backend.target(), allowed.tf32, allowed.cublas,
+                              allowed.cudnn, step.problem.key()));
+  };
   TimingCache precedents;
   if (options.precedent) {
     for_each_program(options.precedent->program, [&](const Program& program) {
       for (const Step& step : program.steps) {
-        if (step.runs_on_device()) precedents.insert(digest(context + step.problem.key()), {step.tactic, step.time_us});
+        if (step.runs_on_device()) precedents.insert(key_of(step), {step.tactic, step.time_us});
       }
     });
   }
@@ -126,9 +134,11 @@ std::vector<Candidate> choose_tactics(std::span<Step* const> steps, const Backen
   std::vector<size_t> contest_of;
   std::vector<std::string> refused;
   for (const Step* step : steps) {
-    std::string key = digest(context + step->problem.key());
+    std::string key = key_of(*step);
     const auto [entry, is_new] = by_key.emplace(key, contests.size());
-    if (is_new) contests.push_back({step, std::move(key), backend.candidates(step->problem, allowed)});
+    if (is_new)
+      contests.push_back(
+          {step, std::move(key), backend.candidates(step->problem, allowed_for(*step, options.tactics))});
     contest_of.push_back(entry->second);
   }
   for (Contest& contest : contests) shortlist(contest, precedents, contests.size(), options);

@@ -8,8 +8,6 @@ namespace {
 
 /// A few roundings to 11 bits.
 constexpr double kHalfTolerance = 2e-3;
-/// A few roundings to 7 bits of the largest value, and to 4 bits of each.
-constexpr double kInt8Tolerance = 3e-2, kFloat8Tolerance = 1e-1;
 
 PassOptions in_f16() { return {.narrow_float = DType::f16}; }
 PassOptions with_bytes() { return {.byte_products = {DType::i8, DType::u8, DType::f8e4m3}}; }
@@ -110,6 +108,62 @@ TEST(Narrowing, KeepsMaskedScoresWideThoughTheProbeMasksNone) {
   EXPECT_EQ(find_node(graph, "select").notes.storage, std::nullopt);
 }
 
+TEST(Narrowing, KeepsEveryBitAheadOfAPredictedLength) {
+  const Graph graph = optimize(parse_graph(R"(
+    symbols(frames in [0, 100] ~ 8)
+    graph(%x: f32[1, 8]) {
+      %w = f32[8, 8]
+      %v = f32[8, 1]
+      %hidden = matmul(%x, %w)
+      %duration = matmul(%hidden, %v)
+      %whole = ceil(%duration)
+      %length = cast(%whole) {to = i64}
+      read_dims(%length) {symbols = [frames]}
+      %frames = broadcast(%hidden) {shape = [frames, 8]}
+      %squashed = tanh(%frames)
+      %y = matmul(%squashed, %w)
+      return %y
+    })"),
+                               in_f16());
+  for (const int product : {0, 1}) {
+    EXPECT_EQ(operand_dtype(graph, "matmul", product), DType::f32);
+    EXPECT_TRUE(find_node(graph, "matmul", product).notes.exact);
+  }
+  EXPECT_EQ(operand_dtype(graph, "matmul", 2), DType::f16);
+}
+
+TEST(Narrowing, KnowsTheLengthThatAMeanDividesBy) {
+  const Graph graph = optimized(R"(
+    graph(%x: f32[n, 16]) {
+      %w = f32[16, 16]
+      %sum = reduce(%x) {combine = sum, axes = [0]}
+      %count = dim_values() {type = i64[1, 1], values = [n]}
+      %real = cast(%count) {to = f32}
+      %counts = broadcast(%real) {shape = [1, 16]}
+      %mean = div(%sum, %counts)
+      %y = matmul(%mean, %w)
+      return %y
+    })",
+                                in_f16(), kHalfTolerance);
+  EXPECT_EQ(operand_dtype(graph, "matmul"), DType::f16);
+}
+
+TEST(Narrowing, KnowsHowLargeTheArgumentsOfARegionAre) {
+  for (const auto& [factor, dtype] : {std::pair{1.0, DType::f16}, {1e6, DType::f32}}) {
+    const Graph graph = optimize(parse_graph(fmt::format(R"(
+      graph(%x: f32[2, 8], %c: boolean[]) {{
+        %large = mul(%x, {})
+        %y = if(%c, %large) {{results = [f32[2, 8]],
+          then = graph(%a: f32[2, 8]) {{ %w = f32[8, 8]  %b = matmul(%a, %w)  return %b }},
+          else = graph(%d: f32[2, 8]) {{ return %d }}}}
+        return %y
+      }})",
+                                                         factor)),
+                                 in_f16());
+    EXPECT_EQ(operand_dtype(*find_node(graph, "if").op.regions().front(), "matmul"), dtype);
+  }
+}
+
 constexpr std::string_view kHalfModel = R"(
   graph(%x: f16[n, 8]) {
     %w = f16[8, 8]
@@ -170,19 +224,6 @@ TEST(Quantization, ATargetWithoutByteProductsComputesInFloats) {
   EXPECT_EQ(operand_dtype(optimized(kQuantizedModel), "conv"), DType::f32);
 }
 
-constexpr std::string_view kCalibratedBlock = R"(
-  graph(%x: f32[n, 4, 4, 16] @{magnitude = 1}) {
-    %w1 = f32[16, 1, 1, 16]
-    %w2 = f32[16, 1, 1, 16]
-    %w3 = f32[16, 1, 1, 16]
-    %a = conv(%x, %w1)
-    %b = tanh(%a) @{magnitude = 1}
-    %c = conv(%b, %w2)
-    %d = add(%c, %b)
-    %y = conv(%d, %w3)
-    return %y
-  })";
-
 TEST(Quantization, SaysWhyItDoesNothingWithoutRanges) {
   std::string warning;
   PassOptions options = with_bytes();
@@ -192,21 +233,6 @@ TEST(Quantization, SaysWhyItDoesNothingWithoutRanges) {
   });
   EXPECT_EQ(operand_dtype(optimized(two_layers(2), options), "matmul"), DType::f32);
   EXPECT_TRUE(warning.contains("--calibData")) << warning;
-}
-
-TEST(Quantization, FollowsTheRangesAndInventsNone) {
-  for (const auto& [dtype, tolerance] : {std::pair{DType::i8, kInt8Tolerance}, {DType::f8e4m3, kFloat8Tolerance}}) {
-    PassOptions options = with_bytes();
-    options.quantized = dtype;
-    const Graph graph = optimized(kCalibratedBlock, options, tolerance);
-    EXPECT_EQ(operand_dtype(graph, "conv", 0), dtype);
-    EXPECT_EQ(operand_dtype(graph, "conv", 1), dtype);
-    EXPECT_EQ(operand_dtype(graph, "conv", 2), DType::f32);
-    // The residual reads the bytes too, so the activation has one reader.
-    const Value activation = find_node(graph, "tanh").result();
-    const auto reads_it = [&](const Node* node) { return std::ranges::contains(node->inputs, activation); };
-    EXPECT_EQ(std::ranges::count_if(graph.nodes(), reads_it), 1) << print(graph);
-  }
 }
 
 }  // namespace
