@@ -21,6 +21,7 @@ const std::vector<Family>& families() {
       signal_operators(),
       random_operators(),
       quantized_operators(),
+      packed_operators(),
       control_operators(),
       sequence_operators(),
       microsoft_fused_operators(),

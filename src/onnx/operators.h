@@ -40,6 +40,7 @@ Family recurrent_operators();
 Family signal_operators();
 Family random_operators();
 Family quantized_operators();
+Family packed_operators();
 Family control_operators();
 Family sequence_operators();
 Family microsoft_fused_operators();

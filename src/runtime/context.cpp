@@ -6,11 +6,13 @@
 #include <atomic>
 #include <cstring>
 #include <optional>
+#include <random>
 
 #include "runtime/control_flow.h"
 #include "runtime/frame.h"
 #include "runtime/trace.h"
 #include "support/error.h"
+#include "support/hash.h"
 
 namespace ingot {
 namespace {
@@ -81,6 +83,11 @@ int64_t read_element(const void* address, DType dtype, size_t index) {
   if (dtype == DType::i32) return load(int32_t{});
   if (dtype == DType::boolean) return load(uint8_t{}) != 0;
   unsupported("a shape tensor of type {} is not supported", dtype);
+}
+
+uint64_t unpredictable_number() {
+  std::random_device source;
+  return std::uniform_int_distribution<uint64_t>()(source);
 }
 
 bool overlap(const Binding& a, const Binding& b) {
@@ -288,6 +295,7 @@ struct Context::State {
     require_ready();
     has_run = false;
     session->machine.stream = stream;
+    session->machine.first_random_key = hash_combine(random_seed, profile);
     // The executor tells runs apart by their symbols, so the last run must leave no trace in them.
     for (const int symbol : session->frame.late_symbols()) session->machine.symbols[symbol] = 0;
     for (int port = 0; port < input_count; ++port) {
@@ -364,6 +372,8 @@ struct Context::State {
   std::vector<Binding> bindings;
   bool resolved = false;  ///< Every input is set, the symbols agree with them, and the checks hold.
   bool has_run = false;   ///< Data-dependent symbols have their values too.
+
+  uint64_t random_seed = unpredictable_number();
 
   Profiler profiler;
   std::shared_ptr<Timeline> timeline;
@@ -456,6 +466,11 @@ void Context::set_device_memory(void* memory, int64_t bytes) {
 void Context::set_profiler(Profiler profiler) {
   const Exclusive exclusive(state_->busy);
   state_->profiler = std::move(profiler);
+}
+
+void Context::seed_random_operators(uint64_t seed) {
+  const Exclusive exclusive(state_->busy);
+  state_->random_seed = seed;
 }
 
 void Context::enqueue(Stream stream) {

@@ -66,6 +66,9 @@ class Context {
   /// While there is one, runs take their steps singly and wait for the device.
   void set_profiler(Profiler profiler);
 
+  /// Makes random operators that have no seed of their own draw the same sequence as in any context with this `seed`.
+  void seed_random_operators(uint64_t seed);
+
   /// Starts an inference. It waits for the device only to read data-dependent extents and conditions.
   /// A fault of an earlier run that nobody has asked about is logged.
   void enqueue(Stream stream);

@@ -65,6 +65,7 @@ std::vector<Tensor> run(Context& context, std::span<const Tensor> inputs) {
     Transfer& transfer = transfers.emplace_back(context, port);
     ports[port].is_input ? transfer.upload(inputs[port]) : context.set_output_allocator(port, &transfer);
   }
+  context.seed_random_operators(0);
   context.execute();
 
   std::vector<Tensor> outputs;

@@ -11,6 +11,7 @@
 namespace ingot {
 
 /// Inputs and outputs are in the order of the ports. A fault throws. The context is left with no addresses.
+/// Random operators draw the same sequence in every context, so that two engines can be compared.
 std::vector<Tensor> run(Context& context, std::span<const Tensor> inputs);
 
 /// Loads `plan` and runs it once.

@@ -52,6 +52,7 @@ class Outcome:
     runs: list  # The outputs of each.
     graph: str  # The IR, before any pass.
     log: list
+    cpu_seconds: list  # Of each run, on all threads together.
 
 
 class Runner:
@@ -65,7 +66,7 @@ class Runner:
         self.process = None
 
     def run(self, model, feeds, **options):
-        """One engine for all feeds, with the narrowest profile. The options are fp16, level and outputs."""
+        """One engine for all feeds, with the narrowest profile. The options are fp16, level, outputs and threads."""
         if not isinstance(model, Path):
             (self.folder / "model.onnx").write_bytes(model.SerializeToString())
             model = self.folder / "model.onnx"
@@ -75,9 +76,8 @@ class Runner:
         reply = self._ask(request + b"".join(value.tobytes() for feed in feeds for value in feed.values()))
         if "error" in reply:
             raise Refusal(reply["stage"], reply["error"])
-        return Outcome(
-            [[self._read(**output) for output in run] for run in reply["runs"]], reply["graph"], reply["log"]
-        )
+        runs = [[self._read(**output) for output in run] for run in reply["runs"]]
+        return Outcome(runs, reply["graph"], reply["log"], reply["cpu_seconds"])
 
     def _ask(self, request):
         self.process = self.process or subprocess.Popen([self.program], stdin=subprocess.PIPE, stdout=subprocess.PIPE)

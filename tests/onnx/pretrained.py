@@ -1,17 +1,18 @@
-"""Compares pretrained models with ONNX Runtime, in FP32 and FP16, at two shapes of one engine.
-
-    python tests/onnx/pretrained.py BUILD FOLDER [NAME ...]
+"""Compares pretrained models with ONNX Runtime: in FP32 and FP16 at two shapes of one engine, and in speed.
 
 Downloads or exports the models into FOLDER, so it is no part of the default tests. It needs the benchmark's packages,
 and timm. The device is INGOT_DEVICE's; the CPU imitates a GPU's rounding for FP16.
 """
 
+import argparse
 import json
 import sys
+import time
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 from huggingface_hub import hf_hub_download
 from onnx_support import Refusal, Runner, normal, run_in_onnxruntime
 
@@ -84,8 +85,7 @@ def minilm(_):
     return path, [tokens(2, 16, "token_type_ids"), tokens(1, 70, "token_type_ids")]
 
 
-def piper(_):
-    voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+def piper(voice, _):
     config = json.loads(Path(hf_hub_download("rhasspy/piper-voices", voice + ".json")).read_text())
     ids = config["phoneme_id_map"]
 
@@ -93,7 +93,24 @@ def piper(_):
         text = [number for phoneme in f"^{phonemes}$" for number in (*ids[phoneme], *ids["_"])]
         return {"input": np.array([text]), "input_lengths": np.array([len(text)]), "scales": np.float32([0, 1, 0])}
 
-    return Path(hf_hub_download("rhasspy/piper-voices", voice)), [feed("həlˈoʊ wˈɜːld"), feed("jˈɛs")]
+    sentences = ["həlˈoʊ wˈɜːld", "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ."]  # noqa: RUF001
+    return Path(hf_hub_download("rhasspy/piper-voices", voice)), list(map(feed, sentences))
+
+
+def mask_rcnn(path):
+    """Only the older exporter takes its loops."""
+    feeds = [{"image": RNG.random((3, *size), np.float32)} for size in ((240, 320), (300, 200))]
+    if not path.exists():
+        import torch
+        import torchvision
+
+        torch.manual_seed(0)
+        model = torchvision.models.detection.maskrcnn_resnet50_fpn(
+            weights_backbone=None, min_size=320, max_size=448, rpn_post_nms_top_n_test=200, box_detections_per_img=20
+        )
+        names = {"input_names": ["image"], "dynamic_axes": {"image": {1: "height", 2: "width"}}}
+        torch.onnx.export(model.eval(), ([torch.from_numpy(feeds[0]["image"])],), path, dynamo=False, **names)
+    return path, feeds
 
 
 def gpt2_step(model, input_ids, attention_mask, *past):
@@ -136,7 +153,9 @@ PICTURES = inputs((2, 3, 224, 224), (1, 3, 224, 224))
 SIZES = inputs((2, 3, 224, 280), (1, 3, 168, 196))
 MODELS = {
     "minilm": minilm,
-    "piper": piper,
+    "piper": partial(piper, "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
+    "piper_high": partial(piper, "en/en_GB/cori/high/en_GB-cori-high.onnx"),
+    "mask_rcnn": mask_rcnn,
     "resnet50": partial(exported, resnet, lambda model, x: model(x), PICTURES),
     "deeplabv3": partial(exported, deeplab, lambda model, x: model(x)["out"], SIZES),
     "bert": partial(
@@ -206,11 +225,34 @@ def check(runner, name, path, feeds):
     return passed
 
 
+def compare_speed(runner, name, path, feeds):
+    """The least CPU time of a few runs in FP32, on one thread, at the first shape."""
+    runs = 4
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    theirs = np.inf
+    for _ in range(runs):
+        start = time.process_time()
+        session.run(None, feeds[0])
+        theirs = min(theirs, time.process_time() - start)
+    ours = min(runner.run(path, [feeds[0]] * runs + feeds[1:], threads=1).cpu_seconds[:runs])
+    print(f"{name}: {ours * 1e3:.0f} ms, ONNX Runtime {theirs * 1e3:.0f} ms, speed-up {theirs / ours:.2f}", flush=True)
+    return True
+
+
 def main():
-    build, folder = map(Path, sys.argv[1:3])
-    folder.mkdir(parents=True, exist_ok=True)
-    runner = Runner(build / "bin/onnx_runner", folder)
-    results = [check(runner, name, *MODELS[name](folder / f"{name}.onnx")) for name in sys.argv[3:] or MODELS]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(MODELS)}; by default all")
+    parser.add_argument("--speed", action="store_true", help="time them on the CPU instead")
+    args = parser.parse_args()
+    args.folder.mkdir(parents=True, exist_ok=True)
+    runner = Runner(args.build / "bin/onnx_runner", args.folder)
+    action = compare_speed if args.speed else check
+    results = [action(runner, name, *MODELS[name](args.folder / f"{name}.onnx")) for name in args.names or MODELS]
     runner.close()
     sys.exit(0 if all(results) else 1)
 

@@ -4,6 +4,7 @@
 // With the argument --operators, it prints docs/operators.md instead.
 
 #include <algorithm>
+#include <ctime>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
@@ -78,6 +79,7 @@ std::vector<Tensor> serve(const json& request, std::span<const Feed> feeds, json
 
   reply["stage"] = "build";
   verify(*model.graph);
+  set_cpu_threads(request.value("threads", 0));
   const Placement placement{default_device()};
   const EngineFile file =
       build_engine(model, {.device = placement.device, .level = request.value("level", 0), .log = log});
@@ -89,7 +91,10 @@ std::vector<Tensor> serve(const json& request, std::span<const Feed> feeds, json
     std::vector<Tensor> inputs;
     for (const NetworkTensor* input : network.inputs()) inputs.push_back(feed.at(input->name));
     json outputs = json::array();
-    for (const Tensor& output : run(context, inputs)) {
+    const std::clock_t start = std::clock();
+    const std::vector<Tensor> results = run(context, inputs);
+    reply["cpu_seconds"].push_back(static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC);
+    for (const Tensor& output : results) {
       outputs.push_back({{"dtype", format_as(output.dtype)}, {"shape", output.shape}});
       all.push_back(output);
     }
@@ -102,7 +107,7 @@ void serve_all() {
   for (std::string line; std::getline(std::cin, line);) {
     const json request = json::parse(line);
     const std::vector<Feed> feeds = read_feeds(request);
-    json reply = {{"log", json::array()}, {"runs", json::array()}};
+    json reply = {{"log", json::array()}, {"runs", json::array()}, {"cpu_seconds", json::array()}};
     std::vector<Tensor> outputs;
     try {
       outputs = serve(request, feeds, reply);

@@ -13,20 +13,7 @@ from onnx.backend.test.case.node import collect_testcases
 from onnx_support import Refusal, carried
 
 # These must fail to import, with a message that says why.
-REFUSED = {
-    f"test_dequantizepacked_{name}": "DequantizePacked.* is not supported"
-    for name in ("q4_0", "q5_1", "iq4_nl_float16", "mxfp4", "empty")
-} | {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "ambiguous"}
-
-# These ask for more than their type holds, so they are compared within its rounding instead.
-ROUNDING = {
-    # The body of the older LogSoftmax takes log(1 + 3e-8). ONNX's reference evaluator gets 0 too.
-    "test_logsoftmax_small_log_probability_.*_expanded(_ver18)?": 2**-23,
-    # The expected zeros are the rounding errors of NumPy's FFT, on results of up to 100.
-    "test_dft_inverse(_opset19)?": 100 * 2**-23,
-    # The expected values, below 1, were rounded to FP16 at every step. A GPU rounds the weights at another point.
-    "test_attention_4d(_causal)?_fp16(_expanded)?": 2**-11,
-}
+REFUSED = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "ambiguous"}
 
 # ONNX 1.24 corrected the data of these.
 CORRECTED = "test_(maxunpool_export_with_output_shape|resize_downsample_scales_(cubic|linear)_align_corners)"
@@ -86,12 +73,20 @@ def with_fixed_inputs(case, inputs):
 
 
 def where_defined(case, inputs):
-    """ONNX leaves open what a float out of an integer's range becomes, and releases of ml_dtypes differ in it."""
+    """ONNX leaves open what a float out of an integer's range becomes, and its older releases chose otherwise."""
     narrow = re.match(r"test_cast(?:like)?_FLOAT(?:16)?_to_(U?INT[24])", case.name)
-    if not narrow:
+    if not narrow or not IS_OLDER:
         return ...
     limits, x = ml_dtypes.iinfo(narrow[1].lower()), to_array(inputs[0])
     return (x >= limits.min) & (x <= limits.max)
+
+
+def expected_outputs(case, inputs, outputs):
+    """The inverse transform's data was made in FP32. It has 1.9e-7 where the answer is 0, and allows only 1e-7."""
+    if not re.fullmatch("test_dft_inverse(_opset19)?", case.name):
+        return map(to_array, outputs)
+    exact = np.fft.ifft(inputs[0].astype(np.float64) @ [1, 1j], axis=1)
+    return [np.stack([exact.real, exact.imag], -1).astype(np.float32)]
 
 
 def assert_same(actual, expected, case):
@@ -101,9 +96,8 @@ def assert_same(actual, expected, case):
         return
     # As in ONNX's own runner, bfloat16 may be two steps off.
     rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol
-    atol = max([case.atol, *(atol for names, atol in ROUNDING.items() if re.fullmatch(names, case.name))])
     actual = actual.view(expected.dtype)
-    np.testing.assert_allclose(actual.astype(np.float64), expected.astype(np.float64), rtol=rtol, atol=atol)
+    np.testing.assert_allclose(actual.astype(np.float64), expected.astype(np.float64), rtol=rtol, atol=case.atol)
 
 
 @pytest.mark.parametrize("case", load_cases(), ids=lambda case: case.name.removeprefix("test_"))
@@ -116,6 +110,6 @@ def test_node(runner, case):
             with pytest.raises(Refusal, match=f"import: .*{REFUSED[case.name]}"):
                 runner.run(model, [feed])
             pytest.xfail("refused")
-        for actual, expected in zip(runner.run(model, [feed]).runs[0], outputs, strict=True):
+        for actual, expected in zip(runner.run(model, [feed]).runs[0], expected_outputs(case, inputs, outputs), strict=True):
             is_defined = where_defined(case, inputs)
-            assert_same(actual[is_defined], to_array(expected)[is_defined], case)
+            assert_same(actual[is_defined], expected[is_defined], case)

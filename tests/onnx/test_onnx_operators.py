@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 from onnx import helper
-from onnx_support import assert_matches_onnxruntime, normal, parse
+from onnx.reference import ReferenceEvaluator
+from onnx_support import assert_close, assert_matches_onnxruntime, normal, parse
 
 RNG = np.random.default_rng(0)
 
@@ -179,6 +180,36 @@ MICROSOFT = [
         bits=4,
         block_size=16,
     ),
+    *(
+        microsoft("MatMulBnb4", TOKENS, levels(np.uint8, 40), weights(3), K=16, N=5, block_size=32, quant_type=kind)
+        for kind in (0, 1)
+    ),
+    microsoft("GatherBlockQuantized", levels(np.uint8, 4, 24), MASKS, weights(4, 3), block_size=16),
+    microsoft("GatherBlockQuantized", levels(np.uint8, 4, 24), MASKS, weights(4, 3), levels(np.uint8, 4, 2), block_size=16),
+    microsoft(
+        "QAttention",
+        *([levels(np.uint8, *shape) for shape in TOKENS], levels(np.uint8, 16, 48), weights(48)),
+        *(np.float32(0.01), weights(48) / 100, MASKS, np.uint8(120), levels(np.uint8, 48)),
+        num_heads=2,
+    ),
+    microsoft(
+        "QEmbedLayerNormalization",
+        *(MASKS, MASKS, *levels(np.uint8, 3, 8, 16), *levels(np.uint8, 2, 16), MASKS),
+        *(np.array(scale) for scale in weights(5)),
+        *(np.array(zero) for zero in levels(np.uint8, 5)),
+        outputs=2,
+        epsilon=1e-5,
+    ),
+    # ONNX Runtime rounds the activations to 8 bits too. With signed weights, its sums saturate on some processors.
+    microsoft(
+        "DynamicQuantizeLSTM",
+        *(TOKENS, levels(np.uint8, 2, 16, 12), levels(np.uint8, 2, 3, 12), weights(2, 24), *[None] * 4),
+        *(abs(weights(2, 12)) / 200, np.full((2, 12), 128, np.uint8), abs(weights(2)) / 100, np.uint8([120, 130])),
+        outputs=3,
+        tolerance=2e-2,
+        hidden_size=3,
+        direction="bidirectional",
+    ),
     microsoft("DynamicQuantizeMatMul", TOKENS, levels(np.uint8, 16, 5), weights(5), levels(np.uint8, 5), weights(5)),
     microsoft("MatMulIntegerToFloat", ROWS, levels(np.uint8, 16, 5), GRID[0], weights(5), GRID[1]),
     microsoft(
@@ -194,6 +225,38 @@ MICROSOFT = [
 @pytest.mark.parametrize(("model", "feeds", "tolerance"), STANDARD + MICROSOFT)
 def test_node(runner, model, feeds, tolerance):
     assert_matches_onnxruntime(runner, model, feeds, tolerance)
+
+
+PACKED_FORMATS = "q1_0 q2_0 q4_0 q4_1 q5_0 q5_1 q8_0 q8_1 q2_k q3_k q4_k q5_k q6_k q8_k iq4_nl iq4_xs tq2_0 mxfp4"
+
+
+@pytest.mark.parametrize("name", PACKED_FORMATS.split())
+def test_packed_weights_match_the_reference_evaluator(runner, name):
+    packed = pytest.importorskip("onnx.reference.ops.op_dequantize_packed")
+    elements, size = packed.GGUF_BLOCK_SIZES[packed.GGUF_FORMATS[f"gguf:{name}"]]
+    attributes = f'format = "gguf:{name}", shape = [8, {2 * elements}]'
+    model = parse(f"(uint8[{16 * size}] x) => (y) {{ y = DequantizePacked <{attributes}> (x) }}", 29)
+    feed = {"x": levels(np.uint8, 16 * size)}
+    with np.errstate(all="ignore"):
+        (expected,) = ReferenceEvaluator(model).run(None, feed)
+    # Random bytes make scales of every size, NaN too. A GPU may fuse the last product and difference.
+    np.testing.assert_allclose(runner.run(model, [feed]).runs[0][0], expected, rtol=1e-3)
+
+
+def test_group_norm_with_a_skip(runner):
+    """ONNX Runtime has no kernel for it on the CPU."""
+    model = parse(
+        """(float[2, 3, 3, 8] x, float[2, 8] skip) => (y, sum) {
+            y, sum = com.microsoft.SkipGroupNorm <groups = 2, activation = 0> (x, gain, shift, skip, bias)
+        }""",
+        **(parameters := {name: weights(8) for name in ("gain", "shift", "bias")}),
+    )
+    y, total = runner.run(model, [{"x": normal(2, 3, 3, 8), "skip": normal(2, 8)}]).runs[0]
+    expected = normal(2, 3, 3, 8) + parameters["bias"] + normal(2, 8)[:, None, None]
+    groups = expected.reshape(2, 9, 2, 4)
+    unit = (groups - groups.mean((1, 3), keepdims=True)) / np.sqrt(groups.var((1, 3), keepdims=True) + 1e-5)
+    assert_close(total, expected, 1e-6)
+    assert_close(y, unit.reshape(y.shape) * parameters["gain"] + parameters["shift"], 1e-5)
 
 
 def test_random_numbers_have_the_right_distribution(runner):
@@ -212,4 +275,21 @@ def test_random_numbers_have_the_right_distribution(runner):
     assert [uniform.mean(), normal.mean(), normal.std()] == pytest.approx([2, 5, 2], abs=0.06)
     assert np.corrcoef(normal, other)[0, 1] == pytest.approx(0, abs=0.03)
     assert np.bincount(classes[0]) / 20000 == pytest.approx([0.2, 0.3, 0.5], abs=0.015)
-    assert any("same numbers in every inference" in line for line in outcome.log)
+
+
+def test_every_inference_and_iteration_draws_anew(runner):
+    model = parse(
+        """(float[2000] x) => (first, second, looped) {
+            first = RandomNormalLike (x)
+            second = RandomNormalLike (x)
+            three = Constant <value = int64 {3}> ()
+            looped = Loop (three, "") <body = body (int64 i, bool go) => (bool again, float[2000] item) {
+                again = Identity (go)
+                item = RandomNormalLike (x)
+            }>
+        }"""
+    )
+    runs = runner.run(model, [{"x": normal(2000)}] * 3).runs
+    draws = np.vstack([output for run in runs for output in run])
+    # Four and a half standard errors, for 105 pairs.
+    assert np.corrcoef(draws) == pytest.approx(np.eye(15), abs=0.1)

@@ -11,7 +11,6 @@
 #include "network/lowering/indexing.h"
 #include "network/lowering/numeric.h"
 #include "support/error.h"
-#include "support/hash.h"
 
 namespace ingot::layers {
 namespace {
@@ -84,10 +83,8 @@ Results Fill::lower(const Site& site) const {
   const Expr first = as_scalar(parameter(1, alpha)), second = parameter(2, beta);
 
   if (!linear) {
-    const uint64_t seed = hash_bytes(std::as_bytes(std::span(site.layer.name)));
-    if (operation == nv::FillOperation::kRANDOM_NORMAL)
-      return {cast(first + second * random_normal(b, shape, seed), result)};
-    return {cast(first + (second - first) * random_uniform(b, shape, seed), result)};
+    if (operation == nv::FillOperation::kRANDOM_NORMAL) return {cast(first + second * random_normal(b, shape), result)};
+    return {cast(first + (second - first) * random_uniform(b, shape), result)};
   }
   const int rank = static_cast<int>(shape.size());
   require(second.type().count() == rank, "its beta needs one step for each of {} axes", rank);

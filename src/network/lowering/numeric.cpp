@@ -17,6 +17,14 @@ Expr scale_and_shift(Expr x, Value gain, Value bias) {
   return x;
 }
 
+/// log(sum(exp(x))) for an x whose maximum is 0. That term is summed apart, so that it does not swallow the small ones.
+Expr log_sum_of_shifted(Expr x, const Ints& axes) {
+  Builder& b = *x.builder;
+  const Expr is_largest = equal(x, 0);
+  const Expr ties = b.reduce(Combine::sum, cast(is_largest, x.dtype()), axes) - 1;
+  return log1p(ties + b.reduce(Combine::sum, where(is_largest, 0, call(Fn::exp, x)), axes));
+}
+
 /// MurmurHash3's finalizer, on u32.
 Expr scramble(Expr x) {
   const auto fold = [](Expr h, double shift) { return call(Fn::bit_xor, h, call(Fn::shift_right, h, shift)); };
@@ -64,11 +72,22 @@ Expr softmax(Expr x, int axis) {
 Expr log_softmax(Expr x, int axis) {
   Builder& b = *x.builder;
   const Expr shifted = widen(x) - b.reduce(Combine::max, widen(x), {axis});
-  // The largest term is 1, and is summed apart so that it does not swallow the small ones.
-  const Expr is_largest = equal(shifted, 0);
-  const Expr ties = b.reduce(Combine::sum, cast(is_largest, shifted.dtype()), {axis}) - 1;
-  const Expr rest = b.reduce(Combine::sum, where(is_largest, 0, call(Fn::exp, shifted)), {axis});
-  return cast(shifted - log1p(ties + rest), x.dtype());
+  return cast(shifted - log_sum_of_shifted(shifted, {axis}), x.dtype());
+}
+
+Expr logarithm(Expr x) {
+  const auto made_by = [](Value value, const Op& op) { return value.node->op == op; };
+  const auto* sum = x.producer<Reduce>();
+  if (sum && sum->combine == Combine::sum && made_by(x.operand(0), Map{Fn::exp})) {
+    const Value shifted = x.operand(0).operand(0);
+    if (made_by(shifted, Map{Fn::sub}) && shifted.operand(1).producer<Broadcast>()) {
+      const Value largest = shifted.operand(1).operand(0);
+      if (made_by(largest, Reduce{Combine::max, sum->axes}) && largest.operand(0) == shifted.operand(0)) {
+        return log_sum_of_shifted((*x.builder)(shifted), sum->axes);
+      }
+    }
+  }
+  return call(Fn::log, x);
 }
 
 Expr log_sum_exp(Expr x, const Ints& axes) {
@@ -146,17 +165,24 @@ Expr dequantize(Expr x, Expr scale, Value zero_point, int axis, int64_t block) {
                 spread_over(zero_point ? b(zero_point) : b.scalar(x.dtype(), 0), x.shape(), axis, block)});
 }
 
-Expr random_uniform(Builder& b, const Shape& shape, uint64_t seed) {
-  const uint64_t key = hash_combine(seed, 1);
-  const Expr position = cast(positions(b, product(shape)), DType::u32);
-  const Expr bits = scramble(scramble(position + static_cast<uint32_t>(key)) + static_cast<uint32_t>(key >> 32));
+Expr random_uniform(Builder& b, const Shape& shape, std::optional<uint64_t> seed) {
+  // A graph's draws share its key. Without a seed, the layer and the place in the graph tell them apart.
+  const std::string layer = b.notes.sources.empty() ? "" : b.notes.sources.front();
+  const uint64_t place = hash_combine(hash_bytes(std::as_bytes(std::span(layer))), b.graph().nodes().size());
+  const uint64_t stream = hash_combine(seed.value_or(place), 1);
+  const Expr key = b.add(RandomKey{seed.has_value()}, {});
+  const Expr low = scramble(cast(key, DType::u32) + static_cast<uint32_t>(stream));
+  const Expr high =
+      scramble(cast(call(Fn::shift_right, key, 32), DType::u32) + low + static_cast<uint32_t>(stream >> 32));
+  const Expr bits = scramble(scramble(cast(positions(b, product(shape)), DType::u32) + low) + high);
   return b.reshape(cast(call(Fn::shift_right, bits, 8), DType::f32) * 0x1p-24, shape);
 }
 
-Expr random_normal(Builder& b, const Shape& shape, uint64_t seed) {
+Expr random_normal(Builder& b, const Shape& shape, std::optional<uint64_t> seed) {
   // Box and Muller's transform.
   const Expr radius = call(Fn::sqrt, call(Fn::log, 1 - random_uniform(b, shape, seed)) * -2);
-  return radius * call(Fn::cos, random_uniform(b, shape, hash_combine(seed, 2)) * (2 * std::numbers::pi));
+  if (seed) seed = hash_combine(*seed, 2);
+  return radius * call(Fn::cos, random_uniform(b, shape, seed) * (2 * std::numbers::pi));
 }
 
 }  // namespace ingot::lowering

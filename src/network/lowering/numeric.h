@@ -24,6 +24,8 @@ Expr log1p(Expr x);
 
 Expr softmax(Expr x, int axis);
 Expr log_softmax(Expr x, int axis);
+/// The logarithm. Where x is the sum inside a spelled-out log-softmax, it keeps the terms that 1 would swallow.
+Expr logarithm(Expr x);
 /// The reduced axes stay, with extent 1.
 Expr log_sum_exp(Expr x, const Ints& axes);
 Expr cumulative(Combine combine, Expr x, int axis, bool exclusive, bool reversed);
@@ -46,9 +48,9 @@ Expr dequantize(Expr x, Expr scale, Value zero_point, int axis, int64_t block = 
 /// Brings such a scale or zero point to `shape`.
 Expr spread_over(Expr parameter, const Shape& shape, int axis, int64_t block = 0);
 
-/// f32 in [0, 1), and f32 of mean 0 and variance 1. They are functions of seed and position: every inference
-/// draws the same numbers.
-Expr random_uniform(Builder& b, const Shape& shape, uint64_t seed);
-Expr random_normal(Builder& b, const Shape& shape, uint64_t seed);
+/// f32 in [0, 1), and f32 of mean 0 and variance 1. They are drawn anew whenever they run: with a `seed` in the
+/// same sequence in every context, and otherwise independently of all other draws.
+Expr random_uniform(Builder& b, const Shape& shape, std::optional<uint64_t> seed = {});
+Expr random_normal(Builder& b, const Shape& shape, std::optional<uint64_t> seed = {});
 
 }  // namespace ingot::lowering

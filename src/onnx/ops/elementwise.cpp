@@ -195,7 +195,7 @@ Family elementwise_operators() {
               {"LeakyRelu", in_float<leaky>, "alpha"},
               {"Less", binary<Fn::less>},
               {"LessOrEqual", binary<Fn::less_equal>},
-              {"Log", unary<Fn::log>},
+              {"Log", formula<logarithm>},
               {"Log1p", formula<lowering::log1p>},
               {"Max", variadic<Fn::max>},
               {"Mean", mean},

@@ -64,12 +64,20 @@ Results embed_normalization(const Context& n) {
   return {cast(normalize(sum, over_last_axis(n, sum, true), n.input(5), n.input(6)), dtype), lengths, cast(sum, dtype)};
 }
 
+/// Also with a skip and a bias, which go with channels-last only.
 Results group_norm(const Context& n) {
   const bool is_channels_last = n.flag("channels_last", true);
-  const Expr x = widen(is_channels_last ? to_channels_first(n.input(0, 4)) : n.input(0));
-  Expr y = group_normalize(x, n.count("groups"), n.real("epsilon", 1e-5F), n.input(1), n.input(2));
+  Expr sum = sum_of(n, {4});
+  if (n.has(3)) {
+    if (!is_channels_last) unsupported("a skip needs 'channels_last'");
+    const Expr skip = widen(n.input(3));
+    sum = sum + (skip.rank() == 2 ? n.b.unsqueeze(n.b.unsqueeze(skip, 1), 1) : skip);
+  }
+  require_min_rank(sum, 3, "the input");
+  Expr y = group_normalize(is_channels_last ? to_channels_first(sum) : sum, n.count("groups"), n.real("epsilon", 1e-5F),
+                           n.input(1), n.input(2));
   if (n.flag("activation")) y = call(Fn::silu, y);
-  return narrowed(n, is_channels_last ? to_channels_last(y) : y);
+  return {narrowed(n, is_channels_last ? to_channels_last(y) : y), narrowed(n, sum)};
 }
 
 Expr activated(const Context& n, Expr y, std::span<const double> alpha, std::span<const double> beta) {
@@ -125,6 +133,7 @@ Family microsoft_fused_operators() {
           {"GroupNorm", group_norm, "activation channels_last epsilon groups"},
           {"NhwcConv", nhwc_conv, "auto_pad dilations group kernel_shape pads strides"},
           {"QuickGelu", quick_gelu, "alpha"},
+          {"SkipGroupNorm", group_norm, "activation channels_last epsilon groups"},
           {"SkipLayerNormalization", skip_normalization<true>, "epsilon"},
           {"SkipSimplifiedLayerNormalization", skip_normalization<false>, "epsilon"},
       },

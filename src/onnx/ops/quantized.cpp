@@ -249,20 +249,24 @@ Results unpack(const Context& n) {
       cast(to_digits(from_digits(bits, grouping.bits), grouping.digits, grouping.radix, count), DType::u8), last, axis);
 }
 
+/// The first `kept` codes of each row, from bytes that hold several.
+Expr unpacked(Expr bytes, int64_t bits, const Dim& kept) {
+  if (bits != 2 && bits != 4 && bits != 8) unsupported("only 2, 4 or 8 bits are supported, not {}", bits);
+  if (bits == 8) return bytes.builder->slice(bytes, bytes.rank() - 1, 0, kept);
+  return to_digits(bytes, powers(1 << bits, 8 / bits), 1 << bits, kept);
+}
+
 Results matmul_n_bits(const Context& n) {
   Builder& b = n.b;
   const int64_t bits = n.count("bits", 4);
   const int64_t block = n.count("block_size");
   const int64_t depth = n.count("K");
   const int64_t columns = n.count("N");
-  if ((bits != 2 && bits != 4 && bits != 8) || n.has(4))
-    unsupported("only 2, 4 or 8 bits, without 'g_idx', are supported");
+  if (n.has(4)) unsupported("'g_idx' is not supported");
   const auto rows = [&](size_t i) {
     return b.reshape(n.input(i), {columns, floor_div(n.input(i).type().count(), columns)});
   };
-  const auto codes = [&](size_t i, const Dim& kept) {
-    return bits == 8 ? b.slice(rows(i), 1, 0, kept) : to_digits(rows(i), powers(1 << bits, 8 / bits), 1 << bits, kept);
-  };
+  const auto codes = [&](size_t i, const Dim& kept) { return unpacked(rows(i), bits, kept); };
   const Expr levels = codes(1, depth);
   const Expr scales = cast(rows(2), DType::f32);
   Expr weights;
@@ -275,6 +279,86 @@ Results matmul_n_bits(const Context& n) {
   }
   const Expr y = b.matmul(n.input(0), b.transpose(cast(weights, n.input(0).dtype()), {1, 0}));
   return cast(n.has(5) ? y + cast(n.input(5), y.dtype()) : y, n.input(0).dtype());
+}
+
+/// What the 16 codes of bitsandbytes' two formats stand for: FP4, then NormalFloat.
+constexpr double kCodeBooks[2][16] = {
+    {0, 1. / 192, 2. / 3, 1, 1. / 3, 0.5, 1. / 6, 0.25, 0, -1. / 192, -2. / 3, -1, -1. / 3, -0.5, -1. / 6, -0.25},
+    {-1, -0.69619280, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.09105004, 0, 0.07958030, 0.16093020,
+     0.24611230, 0.33791524, 0.44070983, 0.56261700, 0.72295684, 1}};
+
+Results matmul_code_book(const Context& n) {
+  Builder& b = n.b;
+  const int64_t format = n.integer("quant_type");
+  require(format == 0 || format == 1, "'quant_type' is {}, but must be 0 or 1", format);
+  const Shape shape = {n.count("N"), n.count("K")};
+  const Expr codes = to_digits(flatten(n.input(1)), Ints{16, 1}, 16, product(shape));
+  const Expr book = b.constant(Tensor::from_doubles(DType::f32, {16}, kCodeBooks[format]));
+  const Expr scales = spread_over(cast(flatten(n.input(2)), DType::f32), codes.shape(), 0, n.count("block_size"));
+  const Expr weights = cast(b.reshape(b.gather(book, cast(codes, DType::i32), 0) * scales, shape), n.input(0).dtype());
+  return cast(b.matmul(n.input(0), n.flag("transB", true) ? b.transpose(weights, {1, 0}) : weights), weights.dtype());
+}
+
+/// Only the rows that are asked for are expanded.
+Results gather_block_quantized(const Context& n) {
+  Builder& b = n.b;
+  const int rank = n.input(0).rank();
+  const int gathered = resolve_axis(n.integer("gather_axis", 0), rank);
+  const int blocked = resolve_axis(n.integer("quantize_axis", 1), rank);
+  const bool is_packed = n.type(0) == ElementType::u8;
+  if (gathered == blocked || (!is_packed && !is_narrow_integer(n.type(0))) || (is_packed && blocked != rank - 1)) {
+    unsupported("only integers are supported, in blocks along another axis than 'gather_axis': for bytes, the last");
+  }
+  const auto rows = [&](size_t input) { return b.gather(n.input(input, rank), n.input(1), gathered); };
+  const int axis = blocked + (blocked > gathered ? n.input(1).rank() - 1 : 0);
+  const int64_t bits = n.count("bits", 4);
+  const Expr scales = rows(2);
+  Expr levels = rows(0), zero_points = n.has(3) ? rows(3) : Expr();
+  if (is_packed) {
+    levels = unpacked(levels, bits, levels.shape().back() * (8 / bits));
+    zero_points = n.has(3) ? unpacked(zero_points, bits, scales.shape().back()) : b.scalar(DType::u8, 1 << (bits - 1));
+  }
+  return cast(dequantize(levels, scales, zero_points, axis, n.count("block_size", 128)), scales.dtype());
+}
+
+/// Dequantizes input `levels`, if it is there, along its last axis. The parameters are the inputs at other places.
+Datum real_datum(const Context& n, size_t levels, size_t scale, size_t zero_point) {
+  if (!n.has(levels)) return {};
+  const Expr x = n.input(levels);
+  return Value(cast(dequantize(x, n.input(scale), n.optional(zero_point), x.rank() - 1), n.input(scale).dtype()));
+}
+
+/// As lower_as, with all outputs and for any domain.
+Results lower_all_as(const Context& n, std::string_view domain, std::string_view op_type,
+                     const std::vector<Datum>& inputs) {
+  return find_operator(domain, op_type)->lower({n.b, n.node, inputs, {}, n.outer, n.layer});
+}
+
+Results quantized_attention(const Context& n) {
+  return lower_all_as(n, kMicrosoft, "Attention",
+                      {real_datum(n, 0, 3, 6), real_datum(n, 1, 4, 7), n.optional(2), n.optional(5), n.optional(8)});
+}
+
+Results quantized_embed_normalization(const Context& n) {
+  std::vector<Datum> inputs = {n.optional(0), n.optional(1)};
+  for (size_t table = 2; table < 7; ++table) inputs.push_back(real_datum(n, table, table + 6, table + 11));
+  inputs.emplace_back(n.optional(7));
+  return lower_all_as(n, kMicrosoft, "EmbedLayerNormalization", inputs);
+}
+
+Results quantized_lstm(const Context& n) {
+  std::vector<Datum> inputs(8);
+  for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = n.optional(i);
+  for (const size_t matrix : {1, 2}) {
+    // The parameters are [directions], or [directions, gates] for weights that are [directions, inputs, gates].
+    const auto parameter = [&](size_t input) {
+      const Expr x = cast(n.input(input), DType::f32);
+      return x.rank() == 2 ? n.b.unsqueeze(x, 1) : along(x, 0, 3);
+    };
+    const Expr weights = (cast(n.input(matrix, 3), DType::f32) - parameter(7 + 2 * matrix)) * parameter(6 + 2 * matrix);
+    inputs[matrix] = Value(n.b.transpose(weights, {0, 2, 1}));
+  }
+  return lower_all_as(n, "", "LSTM", inputs);
 }
 
 }  // namespace
@@ -300,9 +384,19 @@ Family microsoft_quantized_operators() {
           {
               {"DequantizeLinear", dequantize_linear, "axis"},
               {"DynamicQuantizeMatMul", dynamic_quantize_matmul},
+              {"DynamicQuantizeLSTM", quantized_lstm,
+               "activation_alpha activation_beta activations clip direction hidden_size input_forget",
+               "The weights are expanded, and the activations are not rounded"},
+              {"GatherBlockQuantized", gather_block_quantized, "bits block_size gather_axis quantize_axis",
+               "Integers only, in blocks along another axis than the gathered one"},
+              {"MatMulBnb4", matmul_code_book, "K N block_size quant_type training_mode transB",
+               "The weights are expanded"},
               {"MatMulIntegerToFloat", matmul_integer_to_float},
               {"MatMulNBits", matmul_n_bits, "K N accuracy_level bits block_size",
                "2, 4 or 8 bits, without g_idx; the weights are expanded"},
+              {"QAttention", quantized_attention,
+               "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional", "As Attention"},
+              {"QEmbedLayerNormalization", quantized_embed_normalization, "epsilon"},
               {"QGemm", qgemm, "alpha transA transB"},
               {"QLinearAdd", qlinear_binary},
               {"QLinearAveragePool", qlinear_unary,

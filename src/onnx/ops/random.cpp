@@ -3,21 +3,15 @@
 #include "network/lowering/formula.h"
 #include "network/lowering/indexing.h"
 #include "network/lowering/numeric.h"
-#include "network/network.h"
 #include "onnx/operators.h"
-#include "support/hash.h"
 
 namespace ingot::onnx {
 namespace {
 
 using namespace lowering;
 
-uint64_t seed_of(const Context& n) {
-  if (n.outer.build)
-    n.outer.log.warning("node '{}' ({}) draws the same numbers in every inference", n.node.name, n.node.op_type);
-  if (n.has("seed")) return std::bit_cast<uint64_t>(n.real("seed"));
-  const std::string place = n.layer.name + n.node.name;
-  return hash_bytes(std::as_bytes(std::span(place)));
+std::optional<uint64_t> seed_of(const Context& n) {
+  return n.has("seed") ? std::optional(std::bit_cast<uint64_t>(n.real("seed"))) : std::nullopt;
 }
 
 Shape shape_of(const Context& n) { return n.has(0) ? n.input(0).shape() : to_shape(n.integers("shape")); }
@@ -49,15 +43,14 @@ Results multinomial(const Context& n) {
 }  // namespace
 
 Family random_operators() {
-  constexpr std::string_view kRepeats = "The same draws in every inference";
   return {"Random numbers",
           {
-              {"Bernoulli", bernoulli, "dtype seed", kRepeats},
-              {"Multinomial", multinomial, "dtype sample_size seed", kRepeats},
-              {"RandomNormal", normal, "dtype mean scale seed shape", kRepeats},
-              {"RandomNormalLike", normal, "dtype mean scale seed", kRepeats},
-              {"RandomUniform", uniform, "dtype high low seed shape", kRepeats},
-              {"RandomUniformLike", uniform, "dtype high low seed", kRepeats},
+              {"Bernoulli", bernoulli, "dtype seed"},
+              {"Multinomial", multinomial, "dtype sample_size seed"},
+              {"RandomNormal", normal, "dtype mean scale seed shape"},
+              {"RandomNormalLike", normal, "dtype mean scale seed"},
+              {"RandomUniform", uniform, "dtype high low seed shape"},
+              {"RandomUniformLike", uniform, "dtype high low seed"},
           }};
 }
 

@@ -35,6 +35,15 @@ Complex roots_of_unity(Builder& b, const Dim& rows, const Dim& columns, const Di
   return {cast(call(Fn::cos, angle), dtype), cast(call(Fn::sin, angle), dtype)};
 }
 
+/// A spectrum's weak bins would drown in the rounding errors of its strong ones, were the operands FP16 or TF32.
+Expr exact_product(Expr p, Expr q) {
+  Builder& b = *p.builder;
+  const bool was_exact = std::exchange(b.notes.exact, true);
+  const Expr product = b.matmul(p, q);
+  b.notes.exact = was_exact;
+  return product;
+}
+
 /// The first `bins` of the unscaled transform along the last axis.
 Complex transform(const Complex& x, const Dim& bins, int sign) {
   Builder& b = *x.real.builder;
@@ -44,8 +53,7 @@ Complex transform(const Complex& x, const Dim& bins, int sign) {
   int64_t rows = known > kLongestDirect ? static_cast<int64_t>(std::sqrt(known)) : 1;
   while (known % rows != 0) --rows;
   if (rows == 1) {
-    return x.times(roots_of_unity(b, length, bins, length, sign, x.real.dtype()),
-                   [&](Expr p, Expr q) { return b.matmul(p, q); });
+    return x.times(roots_of_unity(b, length, bins, length, sign, x.real.dtype()), exact_product);
   }
 
   // Cooley and Tukey's step: transform the columns, twist, transform the rows.
