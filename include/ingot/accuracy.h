@@ -1,8 +1,8 @@
 #pragma once
 
-// Checking an engine's precisions against FP32.
+// Choosing and checking an engine's precisions with real inputs.
 
-#include "../NvInferRuntime.h"
+#include "../NvInfer.h"
 
 namespace ingot {
 
@@ -11,6 +11,12 @@ struct HostTensor {
   nvinfer1::Dims dims;
   void const* data;
 };
+
+/// Gives builds of `network` a typical input. An FP16 build runs all samples in FP32, and keeps wide the tensors that
+/// come near FP16's limits on them. `inputs` has a tensor for each of the network's inputs, row-major whatever the
+/// input's format, and is copied.
+INGOT_API bool addSample(nvinfer1::IBuilderConfig& config, nvinfer1::INetworkDefinition const& network,
+                         HostTensor const* inputs) noexcept;
 
 class IAccuracyReport {
  public:

@@ -1,4 +1,4 @@
-#include "ingot/accuracy.h"
+#include "api/accuracy.h"
 
 #include "api/engine.h"
 #include "build/accuracy.h"
@@ -31,15 +31,21 @@ std::vector<Tensor> copy_inputs(const SharedEngine& engine, const HostTensor* in
     require(inputs != nullptr, "the inputs are null");
     const HostTensor& input = inputs[tensors.size()];
     const Ints shape = engine.packings[tensors.size()].stored(to_ints(input.dims));
-    Tensor& tensor = tensors.emplace_back(port.dtype, shape);
-    require(std::ranges::all_of(tensor.shape, [](int64_t extent) { return extent >= 0; }),
-            "input '{}' has a negative extent", port.name);
-    tensor.bytes = Blob::copy_of(borrow(input.data, tensor.count() * size_of(port.dtype)).bytes());
+    tensors.push_back(copy_input(port.name, port.dtype, shape, input.data));
   }
   return tensors;
 }
 
 }  // namespace
+
+Tensor copy_input(std::string_view name, DType dtype, const Ints& shape, const void* data) {
+  require(std::ranges::all_of(shape, [](int64_t extent) { return extent >= 0; }), "input '{}' has a negative extent",
+          name);
+  Tensor tensor{dtype, shape};
+  tensor.bytes = Blob::copy_of(borrow(data, tensor.count() * size_of(dtype)).bytes());
+  return tensor;
+}
+
 }  // namespace api
 
 IAccuracyReport* checkAccuracy(const nvinfer1::ICudaEngine& engine, int32_t profile, const HostTensor* inputs,

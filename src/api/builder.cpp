@@ -7,6 +7,7 @@
 #include "api/network_definition.h"
 #include "api/serialized.h"
 #include "build/build.h"
+#include "build/samples.h"
 #include "ingot/engine.h"
 #include "network/formats.h"
 #include "runtime/placed_device.h"
@@ -207,6 +208,7 @@ class EngineBuilder final : public Reporting<nv::IBuilder> {
     if (build && choices.calibrator && model.settings.quantized) {
       options.ranges = calibrated_ranges(network, options, model.settings, choices, *build);
     }
+    const auto lower_plain = [&network, options] { return network.lower(options); };
     Packings packings;
     options.packings = &packings;
     model.graph = std::make_shared<Graph>(network.lower(options));
@@ -214,7 +216,7 @@ class EngineBuilder final : public Reporting<nv::IBuilder> {
     packings.save(model.settings);
     save_metadata(definition, model.settings);
     embed_plugin_libraries(choices.plugin_libraries, model.settings);
-    return model;
+    return build ? guarded_by_samples(model, lower_plain, choices.samples, *build) : model;
   }
 
   OfferedLogger offered_;

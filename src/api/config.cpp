@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "api/accuracy.h"
 #include "api/property.h"
 #include "backends/devices.h"
 #include "ingot/engine.h"
@@ -247,6 +248,19 @@ bool addTargetArch(IBuilderConfig& config, const char* target) noexcept {
     if (name != "cpu" && name != "reference") cuda_backend(name);  // Throws for an unknown architecture.
     std::vector<std::string>& targets = api::edit(config).targets;
     if (!std::ranges::contains(targets, name)) targets.emplace_back(name);
+  });
+}
+
+bool addSample(IBuilderConfig& config, const nvinfer1::INetworkDefinition& network, const HostTensor* inputs) noexcept {
+  return static_cast<api::BuilderConfig&>(config).reporter.attempt(__func__, [&] {
+    require(inputs != nullptr, "the inputs are null");
+    std::vector<Tensor> sample;
+    for (int32_t i = 0; i < network.getNbInputs(); ++i) {
+      const nvinfer1::ITensor& input = *network.getInput(i);
+      sample.push_back(
+          api::copy_input(input.getName(), to_dtype(input.getType()), to_ints(inputs[i].dims), inputs[i].data));
+    }
+    api::edit(config).samples.push_back(std::move(sample));
   });
 }
 

@@ -92,6 +92,7 @@ struct Choices {
   bool imitate_gpu = false;
   bool random_calibration = false;
   std::optional<double> max_error;
+  std::vector<std::vector<Tensor>> samples;
 };
 
 std::unique_ptr<nv::IBuilderConfig> make_config(const Reporter& parent);

@@ -49,7 +49,7 @@ class AccuracyCheck {
         inputs_(inputs),
         tolerance_(tolerance),
         model_(engine->model()),
-        comparable_(*model_.graph),
+        comparable_(std::in_place, *model_.graph),
         // The CPU shares no kernel with a GPU, so it also shows up their faults. But most plugins cannot run on it.
         trusted_(on_host() || !engine->manifest().plugins.empty() ? engine->placement()
                                                                   : Placement{device_named("cpu")}) {
@@ -63,6 +63,7 @@ class AccuracyCheck {
     if (imitates_) say("The CPU computes in FP32, so this check imitates a GPU's rounding");
     compare_outputs();
     if (report_.passed) compare_ahead_of_choices();
+    if (report_.passed) compare_behind_equal_choices();
     if (!report_.passed && find_first_layer()) find_cure();
     return std::move(report_);
   }
@@ -120,7 +121,7 @@ class AccuracyCheck {
     const Verdict verdict = judge(imitates_ ? outcome_of(model_) : try_on(engine_, profile_), expected);
     record_fault(verdict);
     for (const auto& [output, deviation] : std::views::zip(model_.graph->outputs(), verdict.deviations)) {
-      if (comparable_.follows_choice(output.value)) {
+      if (comparable_->follows_choice(output.value)) {
         say(fmt::format("Output '{}': {} (not judged: it follows NMS, TopK, ArgMax or NonZero)", output.name,
                         describe(deviation)));
       } else {
@@ -130,7 +131,7 @@ class AccuracyCheck {
   }
 
   void compare_ahead_of_choices() {
-    const std::vector<Output> tensors = comparable_.ahead_of_choices();
+    const std::vector<Output> tensors = comparable_->ahead_of_choices();
     const Verdict verdict = probe(tensors);
     record_fault(verdict);
     for (const auto& [tensor, deviation] : std::views::zip(tensors, verdict.deviations)) {
@@ -138,9 +139,27 @@ class AccuracyCheck {
     }
   }
 
+  /// Where both sides choose the same, what follows can be judged after all. The engine cannot show its choices, so
+  /// this is the verdict on its untuned twin.
+  void compare_behind_equal_choices() {
+    std::vector<Output> tensors;
+    std::ranges::copy_if(model_.graph->outputs(), std::back_inserter(tensors),
+                         [&](const Output& output) { return comparable_->follows_choice(output.value); });
+    const size_t outputs = tensors.size();
+    if (outputs == 0) return;
+    std::ranges::copy(comparable_->chosen(), std::back_inserter(tensors));
+    const Verdict verdict = probe(tensors);
+    const auto differs = [](const Deviation& deviation) { return deviation.largest != 0; };
+    if (!verdict.fault.empty() || std::ranges::any_of(verdict.deviations | std::views::drop(outputs), differs)) return;
+    comparable_.emplace(*model_.graph, true);
+    for (size_t i = 0; i < outputs; ++i) {
+      record(fmt::format("Every choice is FP32's, and then output '{}'", tensors[i].name), verdict.deviations[i]);
+    }
+  }
+
   std::vector<Output> judged() const {
-    std::vector<Output> tensors = comparable_.outputs();
-    std::ranges::move(comparable_.ahead_of_choices(), std::back_inserter(tensors));
+    std::vector<Output> tensors = comparable_->outputs();
+    std::ranges::move(comparable_->ahead_of_choices(), std::back_inserter(tensors));
     return tensors;
   }
 
@@ -157,9 +176,9 @@ class AccuracyCheck {
       say("The same model is right without tuning, so a tuned kernel is at fault. Please report this as a bug");
       return false;
     }
-    const auto is_sound = [&](size_t cut) { return probe(comparable_.live_after(cut)).worst() <= tolerance_; };
+    const auto is_sound = [&](size_t cut) { return probe(comparable_->live_after(cut)).worst() <= tolerance_; };
     const size_t cut = *std::ranges::partition_point(cuts.begin(), cuts.end() - 1, is_sound);
-    const Verdict verdict = probe(comparable_.live_after(cut));
+    const Verdict verdict = probe(comparable_->live_after(cut));
     const auto worst = std::ranges::max_element(verdict.deviations, {}, &Deviation::relative);
     say(fmt::format("They first part at layer '{}': {}", nodes[cut - 1]->notes.sources.front(),
                     worst == verdict.deviations.end() ? verdict.fault : describe(*worst)));
@@ -221,7 +240,7 @@ class AccuracyCheck {
   std::span<const Tensor> inputs_;
   double tolerance_;
   Model model_;
-  Comparable comparable_;
+  std::optional<Comparable> comparable_;
   Placement trusted_;
   bool imitates_ = false;
   AccuracyReport report_;

@@ -34,14 +34,14 @@ Deviation deviation(const Tensor& actual, const Tensor& expected) {
   return {std::sqrt(norm > 0 ? error / norm : error), largest};
 }
 
-Comparable::Comparable(const Graph& graph)
+Comparable::Comparable(const Graph& graph, bool choices_agree)
     : graph_(graph), varies_(graph.nodes().size()), follows_choice_(graph.nodes().size()) {
   for (const Node* node : graph.nodes()) {
     const auto any_input = [&](const std::vector<bool>& facts) {
       return std::ranges::any_of(node->inputs, [&](Value input) { return facts[input.node->id]; });
     };
-    varies_[node->id] = node->op.is<Input>() || any_input(varies_);
-    const bool chooses = varies_[node->id] && is_choice(*node);
+    varies_[node->id] = node->op.is<Input, RandomKey>() || any_input(varies_);
+    const bool chooses = !choices_agree && varies_[node->id] && is_choice(*node);
     follows_choice_[node->id] = chooses || any_input(follows_choice_);
   }
 }
@@ -50,11 +50,11 @@ bool Comparable::counts(Value value) const {
   return is_float(value.dtype()) && varies_[value.node->id] && !follows_choice(value) && !value.producer<Input>();
 }
 
-std::vector<Output> Comparable::read_by(const std::function<bool(const Node&)>& chosen, size_t count) const {
+std::vector<Output> Comparable::read_by(const std::function<bool(const Node&)>& is_reader, size_t count) const {
   std::vector<Output> read;
   std::unordered_set<Value> seen;
   for (const Node* node : graph_.nodes()) {
-    if (!chosen(*node)) continue;
+    if (!is_reader(*node)) continue;
     for (const Value input : node->inputs) {
       if (input.node->id >= count || !counts(input) || !seen.insert(input).second) continue;
       const std::vector<std::string>& layers = input.node->notes.sources;
@@ -69,6 +69,17 @@ std::vector<Output> Comparable::outputs() const {
   std::ranges::copy_if(graph_.outputs(), std::back_inserter(outputs),
                        [&](const Output& output) { return !follows_choice(output.value); });
   return outputs;
+}
+
+std::vector<Output> Comparable::chosen() const {
+  std::vector<Output> results;
+  for (const Node* node : graph_.nodes()) {
+    if (!follows_choice_[node->id] || !is_choice(*node)) continue;
+    // The first result of a sort is the values.
+    for (int i = node->op.is<Sort>() ? 1 : 0; i < std::ssize(node->results); ++i)
+      results.push_back({"choice", node->result(i)});
+  }
+  return results;
 }
 
 std::vector<Output> Comparable::ahead_of_choices() const {

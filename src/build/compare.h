@@ -25,11 +25,14 @@ Deviation deviation(const Tensor& actual, const Tensor& expected);
 /// all that follows then differs wholly, with no harm done. So it is the tensors ahead of such choices that count.
 class Comparable {
  public:
-  explicit Comparable(const Graph& graph);
+  /// With `choices_agree`, as on inputs where both sides were seen to choose the same, nothing counts as a choice.
+  explicit Comparable(const Graph& graph, bool choices_agree = false);
 
   bool follows_choice(Value value) const { return follows_choice_[value.node->id]; }
   /// The outputs that follow no choice.
   std::vector<Output> outputs() const;
+  /// What the choices chose: positions, masks and counts.
+  std::vector<Output> chosen() const;
   /// The computed floats that the choices, and all that follows them, start from. They are named for their layers.
   std::vector<Output> ahead_of_choices() const;
   /// The computed floats, among the first `count` nodes, that are outputs or that a later node reads.
@@ -37,8 +40,8 @@ class Comparable {
 
  private:
   bool counts(Value value) const;
-  /// What the chosen nodes read, as far as it counts and comes from the first `count` nodes.
-  std::vector<Output> read_by(const std::function<bool(const Node&)>& chosen, size_t count) const;
+  /// What some nodes read, as far as it counts and comes from the first `count` nodes.
+  std::vector<Output> read_by(const std::function<bool(const Node&)>& is_reader, size_t count) const;
 
   const Graph& graph_;
   std::vector<bool> varies_, follows_choice_;

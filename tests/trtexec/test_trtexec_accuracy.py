@@ -9,12 +9,12 @@ from trtexec_support import node
 ROW = (np.float32, [1, 64])
 
 
-def product_chain(trtexec, biases, tail=()):
+def product_chain(trtexec, biases, tail=(), scales=None):
     """Products with the identity. A large bias that the next layer takes off again leaves FP16 few digits."""
     nodes, weights = [], {"eye": np.eye(64, dtype=np.float32)}
     for i, bias in enumerate(biases):
         weights[f"b{i}"] = np.full(64, bias, np.float32)
-        nodes.append(node("Gemm", [f"t{i}", "eye", f"b{i}"], f"t{i + 1}", f"layer {i}"))
+        nodes.append(node("Gemm", [f"t{i}", "eye", f"b{i}"], f"t{i + 1}", f"layer {i}", alpha=float(scales[i] if scales else 1)))
     output = {"y": (np.int64, [1, 1])} if tail else {f"t{len(biases)}": ROW}
     return trtexec.model([*nodes, *tail], {"t0": ROW}, output, weights)
 
@@ -40,10 +40,39 @@ def test_the_first_wrong_layer_is_named_and_the_cure_works(trtexec):
 def test_an_overflow_is_traced_and_cured(trtexec):
     model = product_chain(trtexec, [0, 0, 0])
     np.save(trtexec.folder / "large.npy", np.full((1, 64), 1e6))
-    check = [model, "--fp16", "--checkAccuracy", "--loadInputs=t0:large.npy", "--imitateGpu"]
+    build = [model, "--fp16", "--imitateGpu", "--saveEngine=m.plan", "--skipInference"]
+    check = ["--loadEngine=m.plan", "--checkAccuracy", "--loadInputs=t0:large.npy"]
+    trtexec(*build)
     log = trtexec.run(check, 1)
     assert "first part at layer 'layer 0'" in log.out
-    trtexec(*check, *shlex.split(log.err.split("build with ")[1]))
+    trtexec(*build, *shlex.split(log.err.split("build with ")[1]))
+    trtexec(*check)
+
+
+@pytest.mark.parametrize("samples", ["--loadInputs=t0:samples/b.npy", "--calibData=samples"])
+def test_samples_keep_wide_what_they_would_overflow(trtexec, samples):
+    """Only the first two layers see the large values."""
+    model = product_chain(trtexec, [0, -1e3, 0, 0], scales=[1, 1e-3, 1, 1])
+    (trtexec.folder / "samples").mkdir()
+    np.save(trtexec.folder / "samples/a.npy", np.ones((3, 64)))
+    np.save(trtexec.folder / "samples/b.npy", np.full((1, 64), 2e6))
+    log = trtexec(model, "--fp16", "--imitateGpu", samples, "--saveEngine=m.plan", "--skipInference")
+    assert "on the sample inputs may not fit FP16: layer 0, layer 1\n" in log.out
+    trtexec("--loadEngine=m.plan", "--checkAccuracy", "--loadInputs=t0:samples/b.npy")
+
+
+def test_what_follows_equal_choices_is_judged(trtexec):
+    """ArgMax picks the same column on both sides, and the damage is done behind it."""
+    nodes = [
+        node("ArgMax", ["x"], "best", axis=1),
+        node("GatherElements", ["x", "best"], "peak", axis=1),
+        node("Sub", ["x", "peak"], "t0"),
+        node("Gemm", ["t0", "eye", "up"], "t1", "up"),
+        node("Gemm", ["t1", "eye", "down"], "y", "down"),
+    ]
+    weights = {"eye": np.eye(64, dtype=np.float32), "up": np.float32([2000]), "down": np.float32([-2000])}
+    log = trtexec.run([trtexec.model(nodes, {"x": ROW}, {"y": ROW}, weights), "--fp16", "--checkAccuracy"], 1)
+    assert "first part at layer 'down'" in log.out
 
 
 def test_a_choice_is_judged_by_its_input(trtexec):

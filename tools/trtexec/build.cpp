@@ -1,5 +1,6 @@
 #include "build.h"
 
+#include <ingot/accuracy.h>
 #include <ingot/engine.h>
 
 #include "calibrator.h"
@@ -103,13 +104,7 @@ std::vector<std::vector<Port>> add_profiles(IBuilder& builder, IBuilderConfig& c
   return profiles;
 }
 
-std::unique_ptr<Calibrator> add_calibrator(IBuilder& builder, IBuilderConfig& config, Device& device,
-                                           const std::vector<std::vector<Port>>& profiles,
-                                           const CalibrationOptions& options) {
-  if (options.max_error) ingot::setMaxError(config, *options.max_error);
-  const bool quantizes = config.getFlag(BuilderFlag::kINT8) || config.getFlag(BuilderFlag::kFP8);
-  if (!quantizes || (options.cache.empty() && options.data.empty())) return nullptr;
-
+std::vector<Port> calibration_ports(const std::vector<std::vector<Port>>& profiles, const CalibrationOptions& options) {
   const int index = options.profile.value_or(0);
   require(index < std::ssize(profiles), "--calibProfile is {}, but the last profile is {}", index, profiles.size() - 1);
   std::vector<Port> ports = profiles[index];
@@ -117,6 +112,17 @@ std::unique_ptr<Calibrator> add_calibrator(IBuilder& builder, IBuilderConfig& co
   for (Port& port : ports) {
     if (apply_range(port, options.shapes, "Calib")) port.min = port.max = port.opt;
   }
+  return ports;
+}
+
+std::unique_ptr<Calibrator> add_calibrator(IBuilder& builder, IBuilderConfig& config, Device& device,
+                                           const std::vector<std::vector<Port>>& profiles,
+                                           const CalibrationOptions& options) {
+  if (options.max_error) ingot::setMaxError(config, *options.max_error);
+  const bool quantizes = config.getFlag(BuilderFlag::kINT8) || config.getFlag(BuilderFlag::kFP8);
+  if (!quantizes || (options.cache.empty() && options.data.empty())) return nullptr;
+
+  const std::vector<Port> ports = calibration_ports(profiles, options);
   auto calibrator = std::make_unique<Calibrator>(device, ports, options);
   if (std::ranges::any_of(ports, &Port::needs_profile)) {
     check(config.setCalibrationProfile(make_profile(builder, calibrator->ports())), "set the calibration profile");
@@ -124,6 +130,29 @@ std::unique_ptr<Calibrator> add_calibrator(IBuilder& builder, IBuilderConfig& co
   config.setInt8Calibrator(calibrator.get());
   ingot::setRandomCalibration(config, options.data == CalibrationOptions::kRandom);
   return calibrator;
+}
+
+/// Shows the builder the inputs of --loadInputs and the first batches of --calibData, by which it judges FP16's range.
+void add_samples(IBuilderConfig& config, const nvinfer1::INetworkDefinition& network, Device& device,
+                 const std::vector<std::vector<Port>>& profiles, const Options& options) {
+  constexpr int kMaxBatches = 32;
+  const auto add = [&](const NamedTensors& sample) {
+    std::vector<ingot::HostTensor> tensors;
+    for (const auto& [name, tensor] : sample) tensors.push_back({to_dims(tensor.shape), tensor.bytes.data()});
+    check(ingot::addSample(config, network, tensors.data()), "use the sample inputs");
+  };
+  for (const auto& sample : std::views::values(options.run.samples)) {
+    if (sample.inputs.empty() || options.run.profile >= std::ssize(profiles)) continue;
+    add(make_inputs(profiles[options.run.profile], options.run.shapes, sample.inputs, &Port::opt));
+  }
+  const CalibrationOptions& calibration = options.build.calibration;
+  if (calibration.data.empty() || calibration.data == CalibrationOptions::kRandom) return;
+  Calibrator source(device, calibration_ports(profiles, calibration), {.data = calibration.data});
+  for (int i = 0; i < kMaxBatches; ++i) {
+    const std::optional<NamedTensors> batch = source.next_batch();
+    if (!batch) break;
+    add(*batch);
+  }
 }
 
 void configure(IBuilderConfig& config, const BuildOptions& options) {
@@ -178,6 +207,7 @@ Bytes build_from_onnx(IBuilder& builder, IBuilderConfig& config, const Options& 
     }
   }
   const auto calibrator = add_calibrator(builder, config, device, profiles, options.build.calibration);
+  add_samples(config, *network, device, profiles, options);
   if (path.empty()) return own(builder.buildSerializedNetwork(*network, config), "build the engine");
   check(ingot::buildEngineFile(builder, *network, config, path.c_str()), "build the engine");
   return nullptr;

@@ -87,20 +87,32 @@ bool Calibrator::read_more() {
   return true;
 }
 
-bool Calibrator::getBatch(void* bindings[], const char* names[], int32_t count) {
+std::optional<NamedTensors> Calibrator::next_batch() {
   while (!std::ranges::all_of(feeds_, &Feed::has_batch)) {
     if (read_more()) continue;
     require(batches_ > 0 || files_.empty(), "--calibData has too few samples for one batch of {}",
             to_string(ports_.front().opt));
-    return false;
+    return std::nullopt;
   }
-  for (int32_t i = 0; i < count; ++i) {
-    Feed& feed = feeds_.at(std::ranges::find(ports_, names[i], &Port::name) - ports_.begin());
-    copy_now(device_, feed.batch.get(), &feed.rows[feed.used], feed.batch_bytes, nullptr);
-    bindings[i] = feed.batch.get();
+  NamedTensors batch;
+  for (const auto& [port, feed] : std::views::zip(ports_, feeds_)) {
+    const std::string_view bytes = std::string_view(feed.rows).substr(feed.used, feed.batch_bytes);
+    batch.push_back({port.name, Tensor(port.type, port.is_shape_tensor ? port.shape : port.opt, bytes)});
+    feed.used += feed.batch_bytes;
   }
-  for (Feed& feed : feeds_) feed.used += feed.batch_bytes;
   ++batches_;
+  return batch;
+}
+
+bool Calibrator::getBatch(void* bindings[], const char* names[], int32_t count) {
+  const std::optional<NamedTensors> batch = next_batch();
+  if (!batch) return false;
+  for (int32_t i = 0; i < count; ++i) {
+    const size_t input = std::ranges::find(ports_, names[i], &Port::name) - ports_.begin();
+    const auto& [name, tensor] = batch->at(input);
+    bindings[i] = feeds_[input].batch.get();
+    copy_now(device_, bindings[i], tensor.bytes.data(), tensor.bytes.size(), nullptr);
+  }
   return true;
 }
 

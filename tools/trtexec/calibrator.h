@@ -2,6 +2,7 @@
 
 #include <NvInfer.h>
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,9 @@ class Calibrator final : public nvinfer1::IInt8EntropyCalibrator2 {
 
   /// The inputs, each with the shape of a batch as its whole range.
   const std::vector<Port>& ports() const { return ports_; }
+
+  /// The next batch, in host memory. Nothing once the samples are used up.
+  std::optional<NamedTensors> next_batch();
 
   int32_t getBatchSize() const override { return 1; }
   bool getBatch(void* bindings[], const char* names[], int32_t count) override;

@@ -98,7 +98,8 @@ void settle_precisions(Options& options) {
   const bool int8 = build.flags.contains(BuilderFlag::kINT8);
   const bool fp8 = build.flags.contains(BuilderFlag::kFP8);
   require(!(int8 && fp8), "--fp8 cannot go with --int8 or --best: choose one 8-bit type");
-  require(int8 || fp8 || build.calibration.data.empty(), "--calibData needs --int8, --fp8 or --best");
+  require(int8 || fp8 || build.flags.contains(BuilderFlag::kFP16) || build.calibration.data.empty(),
+          "--calibData needs --fp16, --int8, --fp8 or --best");
   require(build.calibration.data != CalibrationOptions::kRandom || build.calibration.cache.empty(),
           "--calib cannot go with --calibData=random, whose ranges are made up");
   if (!int8 && !fp8 && !build.calibration.cache.empty()) warn("--calib has no effect without --int8, --fp8 or --best");

@@ -249,7 +249,7 @@ std::vector<Flag> precision_flags(Options& o) {
       {"--layerOutputTypes=LIST", "Pin the outputs of layers, as in split:fp16+fp32",
        parsed(o.network.layer_output_types, named(separated('+', parse_type)))},
       {"--imitateGpu", "On the CPU, round every tensor that a GPU would store narrow", enable(o.build.imitate_gpu)},
-      {"--calibData=FOLDER", "Calibrate on the .npy or .npz samples of a folder. 'random' is for timing only",
+      {"--calibData=FOLDER", "The .npy or .npz samples for 8-bit and FP16 ranges. 'random' is for timing only",
        text(calibration.data)},
       {"--calib=FILE", "The calibration cache: read if it exists, else written from --calibData",
        text(calibration.cache)},
