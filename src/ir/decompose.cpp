@@ -44,12 +44,12 @@ Value moments(Builder& b, Value x) {
   shape.back() = floor_div(shape.back(), Moments::kLength);
   shape.emplace_back(Moments::kLength);
   const Expr parts = b.move_axis(b.reshape(x, shape), last - 1, 0);
-  return b.concat({b.reduce(Combine::sum, parts, {last}), b.reduce(Combine::sum, parts * parts, {last})}, last);
+  return b.concat({b.mean(parts, {last}), b.mean(parts * parts, {last})}, last);
 }
 
 Value standardize(Builder& b, const Standardize& op, Value y, Value moments) {
   const int last = y.rank() - 1;
-  const Expr means = b.squeeze(b.mean(moments, {0}), 0) / Moments::kLength;
+  const Expr means = b.squeeze(b.mean(moments, {0}), 0);
   const Expr mean = b.slice(means, last, 0, 1), square = b.slice(means, last, 1, 1);
   const Expr variance = op.centered ? b.map(Fn::relu, {square - mean * mean}) : square;
   return (op.centered && op.shifts ? b(y) - mean : b(y)) * b.map(Fn::rsqrt, {variance + op.epsilon});

@@ -19,12 +19,16 @@ struct Barrier {
   __forceinline__ void arrive() const {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
   }
-  /// Arrives on the barrier at the same place in block `rank` of the cluster.
-  __forceinline__ void arrive_in_block(unsigned rank) const {
+  __forceinline__ void arrive_if(bool condition) const {
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(address),
+                 "r"(unsigned(condition))
+                 : "memory");
+  }
+  /// For a barrier whose address comes from `in_block`.
+  __forceinline__ void arrive_remotely_if(bool condition) const {
     asm volatile(
-        "{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [there]; "
-        "}" ::"r"(address),
-        "r"(rank)
+        "{ .reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cluster.b64 _, [%0]; }" ::"r"(address),
+        "r"(unsigned(condition))
         : "memory");
   }
   __forceinline__ void arrive_expecting(unsigned bytes) const {

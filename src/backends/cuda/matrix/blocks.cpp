@@ -76,7 +76,7 @@ double operations_of(const Node& product) {
 /// One kernel saves a launch and the way of the first result through memory. But it has only the rows to spread over
 /// the multiprocessors, and its epilogues do not hide behind products.
 bool is_faster_as_one(std::span<const Node* const> group, const Node& second, bool stores, const Target& target) {
-  constexpr double kLaunchUs = 2.2, kSeparateEfficiency = 0.8, kJoinedEfficiency = 0.55;
+  constexpr double kLaunchUs = 2, kSeparateEfficiency = 0.8, kJoinedEfficiency = 0.42;
   const Node& first = *group.front();
   const double result = bytes_of(second.inputs[0]),
                columns = static_cast<double>(second.inputs[0].shape().back().typical());
@@ -90,8 +90,8 @@ bool is_faster_as_one(std::span<const Node* const> group, const Node& second, bo
   const auto time_us = [&](double operations, double efficiency, double bytes) {
     return kLaunchUs + std::max(operations / (efficiency * target.tensor_flops_per_us), bytes / target.bytes_per_us);
   };
-  const double waves =
-      static_cast<double>(second.inputs[0].type().count().typical()) / columns / 64 / target.multiprocessors;
+  const double tiles = static_cast<double>(second.inputs[0].type().count().typical()) / columns / 64;
+  const double waves = tiles / target.multiprocessors / (tiles > target.multiprocessors ? 2 : 1);
   return time_us(operations_of(first) + operations_of(second), kJoinedEfficiency * waves / std::ceil(waves),
                  read + (stores ? result : 0) + written) <
          time_us(operations_of(first), kSeparateEfficiency, read + result) +
@@ -150,7 +150,10 @@ const Node* sequel_of(std::span<const Node* const> group, const Uses& uses, cons
   const auto is_foreign = [](const Node* node) { return is_core(node->op) && !node->op.is<Standardize>(); };
   if (!is_matrix_product(*group.front()) || std::ranges::any_of(group.subspan(1), is_foreign)) return nullptr;
   for (const Node* reader : uses.readers(group.back()->result())) {
-    if (reader->op.is<Moments>()) return reader;
+    if (!reader->op.is<Moments>()) continue;
+    // A warp of the tiled kernel has only the shortest part.
+    const bool is_short = reader->results[0].shape[0] * 32 == reader->inputs[0].shape().back();
+    return is_short || (target.has_wgmma() && suits_copy_engine(*group.front())) ? reader : nullptr;
   }
   return second_product(group, uses, target);
 }

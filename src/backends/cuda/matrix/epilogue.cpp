@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "plan/fusion.h"
+#include "support/rounding.h"
 
 namespace ingot::cuda {
 namespace {
@@ -107,8 +108,18 @@ int64_t Epilogue::bytes_of(const std::vector<int>& inputs) const {
   return bytes;
 }
 
-bool Epilogue::standardizes() const {
-  return std::ranges::any_of(nodes_, [](const Node* node) { return node->op.is<Standardize>(); });
+int64_t Epilogue::moments_length() const {
+  return measures() ? handed_.shape().back().typical() / problem_.outputs[moments_output_].type.shape[0].typical() : 0;
+}
+
+int64_t Epilogue::row_registers() const {
+  int64_t registers = 0;
+  for (const Node* node : nodes_) {
+    if (!node->op.is<Standardize>()) continue;
+    const int64_t loads = divide_up(node->inputs[1].shape()[0].typical(), 4);
+    registers += loads <= 6 ? 2 * loads : 2;  // As Statistics in epilogue.cuh.
+  }
+  return registers;
 }
 
 bool Epilogue::reads(int input) const {
@@ -147,19 +158,19 @@ std::string Epilogue::expression_of(const Node& node) const {
 }
 
 void Epilogue::write_rows(KernelWriter& writer) const {
-  std::string loads;
+  std::string loads, settling;
   writer.line("  struct Rows {{");
   for (const Node* node : nodes_) {
     const auto* standardize = node->op.as<Standardize>();
     if (!standardize) continue;
     const int input = problem_.input_index(node->inputs[1]);
     const Operand& moments = problem_.inputs[input];
-    writer.line("    Statistics of{};", node->id);
-    loads += fmt::format("of{}.load<{}, {}>({} + 2ll * row, {}, {:a}f); ", node->id, moments.type.shape[0].typical(),
-                         standardize->centered, writer.pointer(Address::input(input), DType::f32),
-                         writer.dim(moments.strides[0]), static_cast<float>(standardize->epsilon));
+    writer.line("    Statistics<{}, {}> of{};", moments.type.shape[0].typical(), standardize->centered, node->id);
+    loads += fmt::format("of{}.load({} + 2ll * row, {}); ", node->id, writer.pointer(Address::input(input), DType::f32),
+                         writer.dim(moments.strides[0]));
+    settling += fmt::format("of{}.settle({:a}f); ", node->id, static_cast<float>(standardize->epsilon));
   }
-  writer.line("    void load(const Params& p, int row) {{ {}}}\n  }};", loads);
+  writer.line("    void load(const Params& p, int row) {{ {}}}\n    void settle() {{ {}}}\n  }};", loads, settling);
 }
 
 void Epilogue::write_finish(KernelWriter& writer, int64_t run, const Dim& columns) const {
@@ -199,8 +210,7 @@ void Epilogue::write(KernelWriter& writer, int64_t run, const Dim& columns, std:
     }
     writer.line("    void load(const Params& p, int row, int column, int count) {{\n{}    }}\n  }};", loads);
   };
-  writer.line("struct {} {{\n  static constexpr int kRun = {};\n  static constexpr bool kMeasures = {};", name, run,
-              measures());
+  writer.line("struct {} {{\n  static constexpr int kRun = {}, kMomentsLength = {};", name, run, moments_length());
   writer.line("  using Sum = {};\n  using Handed = Vector<{}, kRun>;", type_name(core_.results[0].dtype),
               type_name(handed_ ? handed_.dtype() : DType::u8));
   write_operands("Columns", column_inputs_, 4);

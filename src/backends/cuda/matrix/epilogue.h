@@ -23,9 +23,10 @@ class Epilogue {
   /// The same for what it stores and for what it hands to a second product. Zero if it does not.
   int64_t stored_bytes() const { return output_ < 0 ? 0 : size_of(problem_.outputs[output_].type.dtype); }
   int64_t handed_bytes() const { return handed_ && !measures() ? size_of(handed_.dtype()) : 0; }
-  /// Whether it also writes Moments, which takes runs of 8, and whether it reads some.
-  bool measures() const { return moments_output_ >= 0; }
-  bool standardizes() const;
+  /// How many columns go into each of the Moments that it writes. Zero if it writes none.
+  int64_t moments_length() const;
+  /// What a thread needs for the moments that it reads, for each of its rows.
+  int64_t row_registers() const;
   bool reads(int input) const;
   /// A rough count of instructions for each element.
   int instructions() const;
@@ -35,6 +36,7 @@ class Epilogue {
   void write(KernelWriter& writer, int64_t run, const Dim& columns, std::string_view name = "Epilogue") const;
 
  private:
+  bool measures() const { return moments_output_ >= 0; }
   void find_results();
   int64_t bytes_of(const std::vector<int>& inputs) const;
   std::string name_of(Value value) const;

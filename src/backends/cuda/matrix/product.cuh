@@ -52,6 +52,10 @@ struct Geometry {
   }
 };
 
+/// A value that all lanes of the warp have. The compiler would otherwise compute it again in each round of a loop,
+/// which for an address in shared memory means reading a slow special register.
+__forceinline__ unsigned computed_once(unsigned value) { return __shfl_sync(kAllLanes, value, 0); }
+
 /// Adds `part` to `sums`, and clears it. See kLongestFp8Sum in product.h.
 template <class Sum, int kBlocks, int kCount>
 __forceinline__ void promote(Sum (&sums)[kBlocks][kCount], Sum (&part)[kBlocks][kCount]) {

@@ -12,25 +12,33 @@ namespace {
 
 /// A configuration of matrix/tiled.cuh.
 struct Tiling {
-  int64_t warps_down, warps_across, warp_rows, warp_columns, depth_bytes, stages;
+  int64_t warps_down, warps_across, warps_deep, warp_rows, warp_columns, depth_bytes, stages;
   int64_t tensor_cores = 0;
 
   void fields(this auto& tiling, auto&& f) {
     f("warps_down", tiling.warps_down), f("warps_across", tiling.warps_across), f("warp_rows", tiling.warp_rows);
     f("warp_columns", tiling.warp_columns), f("depth", tiling.depth_bytes), f("stages", tiling.stages);
-    f("tensor_cores", tiling.tensor_cores);
+    f("warps_deep", tiling.warps_deep), f("tensor_cores", tiling.tensor_cores);
   }
   int64_t rows() const { return warps_down * warp_rows; }
   int64_t columns() const { return warps_across * warp_columns; }
   int64_t run() const { return warp_columns % 32 == 0 ? 8 : 4; }
-  int64_t shared_bytes() const { return stages * (rows() + columns()) * (depth_bytes + 16); }
+  int64_t warps() const { return warps_down * warps_across * warps_deep; }
+  int64_t sum_registers() const { return warp_rows * warp_columns / kWarpSize; }
+  int64_t shared_bytes() const {
+    return std::max(stages * (rows() + columns()) * depth_bytes,
+                    warps_deep > 1 ? warps_deep * rows() * columns() * 4 : 0);
+  }
   Dim blocks(const Product& product) const {
     return ceil_div(product.rows(), rows()) * ceil_div(product.columns, columns()) * product.groups();
   }
 };
 
-constexpr Tiling kTilings[] = {{2, 4, 64, 32, 64, 3}, {4, 2, 32, 32, 64, 4},  {2, 2, 32, 32, 128, 3},
-                               {4, 1, 32, 32, 64, 4}, {4, 1, 16, 32, 128, 4}, {2, 2, 16, 16, 128, 6}};
+constexpr Tiling kTilings[] = {{2, 4, 1, 64, 64, 64, 3},  {2, 2, 1, 64, 64, 64, 4},  {2, 4, 1, 64, 32, 64, 3},
+                               {4, 2, 1, 32, 32, 64, 4},  {2, 2, 1, 32, 32, 128, 4}, {4, 1, 1, 32, 32, 64, 4},
+                               {4, 1, 1, 16, 32, 128, 4}, {2, 2, 1, 16, 16, 128, 6}, {2, 2, 2, 32, 32, 128, 5},
+                               {2, 1, 4, 32, 32, 256, 4}, {2, 2, 2, 64, 32, 128, 4}, {1, 1, 4, 32, 32, 256, 5},
+                               {1, 1, 4, 32, 16, 256, 6}};
 
 /// A constant matrix is transposed once, so that its depth is contiguous.
 bool transposes_b(const Product& product) {
@@ -94,12 +102,13 @@ class TiledFamily final : public Family {
       return {};
     const DType dtype = product->dtype();
     const bool has_instruction = dtype == DType::f32 ? options.tf32 : !is_fp8(dtype) || target.has_fp8();
-    const bool measures = Epilogue(problem).measures();
+    const int64_t part = Epilogue(problem).moments_length();
     std::vector<Candidate> candidates;
     for (Tiling tiling : kTilings) {
       tiling.tensor_cores = target.has_mma() && has_instruction;
       if (tiling.shared_bytes() > target.shared_bytes || tiling.blocks(*product).range().max > INT32_MAX) continue;
-      if (measures && tiling.run() != 8) continue;
+      if (part > 0 && part != 4 * tiling.run()) continue;
+      if (tiling.sum_registers() > 64 && (!tiling.tensor_cores || is_fp8(dtype))) continue;
       candidates.push_back({tactic_with(tiling), estimate_us(*product, tiling, target)});
     }
     return candidates;
@@ -112,9 +121,13 @@ class TiledFamily final : public Family {
 
     KernelWriter writer("backends/cuda/matrix/tiled.cuh");
     Epilogue(*choice.problem).write(writer, tiling.run(), product.columns);
-    writer.line("struct Config {{\n  using A = {};\n  using B = {};", type_name(product.dtype()), type_name(b_dtype));
-    writer.line("  static constexpr int kWarpsDown = {}, kWarpsAcross = {}, kWarpRows = {}, kWarpColumns = {};",
-                tiling.warps_down, tiling.warps_across, tiling.warp_rows, tiling.warp_columns);
+    writer.line("struct Config {{\n  using Epilogue = ::Epilogue;\n  using A = {};\n  using B = {};",
+                type_name(product.dtype()), type_name(b_dtype));
+    writer.line(
+        "  static constexpr int kWarpsDown = {}, kWarpsAcross = {}, kWarpsDeep = {}, kWarpRows = {}, kColumns = {};",
+        tiling.warps_down, tiling.warps_across, tiling.warps_deep, tiling.warp_rows, tiling.warp_columns);
+    writer.line("  static constexpr bool kSpreadColumns = false, kEarlyElements = {}, kConstantB = {};",
+                tiling.sum_registers() <= 32, product.b_operand().constant);
     const int64_t steps = divide_up(product.taps() * product.channels.range().max, tiling.depth_bytes);
     writer.line("  static constexpr int kDepthBytes = {}, kStages = {}, kPromotionSteps = {};", tiling.depth_bytes,
                 tiling.stages, product.promotion_steps(steps, tiling.depth_bytes));
@@ -130,9 +143,10 @@ class TiledFamily final : public Family {
                 writer.pointer(Address::input(product.b), b_dtype));
     const Launch launch{.name = fmt::format("{}_tiled_{}x{}", product.core->op.name(), tiling.rows(), tiling.columns()),
                         .grid = {tiling.blocks(product), 1, 1},
-                        .threads = static_cast<int>(kWarpSize * tiling.warps_down * tiling.warps_across),
+                        .threads = static_cast<int>(kWarpSize * tiling.warps()),
                         .shared_bytes = static_cast<int>(tiling.shared_bytes())};
-    return {std::move(writer).finish(launch, "TiledProduct<Config, Epilogue, Params>(p).run();", 2)};
+    const int resident = tiling.sum_registers() * tiling.warps() > 512 ? 1 : 2;
+    return {std::move(writer).finish(launch, "TiledProduct<Config, Params>(p).run();", resident)};
   }
 
   bool packs(const Choice& choice, int input) const override {

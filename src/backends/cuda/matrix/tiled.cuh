@@ -2,28 +2,35 @@
 
 // Matrix products and convolutions of any geometry, on any GPU. All threads gather a tile's operands into a ring in
 // shared memory, and each warp multiplies its part with mma.sync or, in the same layout, with plain arithmetic.
+// For small problems, kWarpsDeep warps share the depth of each part.
 
-#include "backends/cuda/kernels/ampere.cuh"
 #include "backends/cuda/matrix/product.cuh"
+#include "backends/cuda/matrix/tile_output.cuh"
+#include "backends/cuda/matrix/tiled_loader.cuh"
 
 namespace ingot::cuda {
 
-template <class Config, class Epilogue, class Params>
+template <class Config, class Params>
 class TiledProduct {
+  using Epilogue = typename Config::Epilogue;
   using A = typename Config::A;
   using B = typename Config::B;
   using Sum = typename Epilogue::Sum;
   static constexpr int kRun = Epilogue::kRun, kStages = Config::kStages;
-  static constexpr int kRowBlocks = Config::kWarpRows / 16, kWarpColumns = Config::kWarpColumns;
+  static constexpr int kRowBlocks = Config::kWarpRows / 16, kWarpColumns = Config::kColumns;
   static constexpr int kTileRows = Config::kWarpsDown * Config::kWarpRows,
                        kTileColumns = Config::kWarpsAcross * kWarpColumns;
-  static constexpr int kThreads = 32 * Config::kWarpsDown * Config::kWarpsAcross;
+  static constexpr int kLayerWarps = Config::kWarpsDown * Config::kWarpsAcross, kWarpsDeep = Config::kWarpsDeep;
+  static constexpr int kThreads = 32 * kLayerWarps * kWarpsDeep, kWarpDepthBytes = Config::kDepthBytes / kWarpsDeep;
 
-  /// A stage has kPieces of 16 bytes for each row and then each column. The gap keeps rows in different banks.
-  static constexpr int kPieces = Config::kDepthBytes / 16, kPieceLength = 16 / sizeof(A),
-                       kDepth = kPieces * kPieceLength;
-  static constexpr int kPitch = Config::kDepthBytes + 16, kStageBytes = (kTileRows + kTileColumns) * kPitch;
+  static constexpr int kPitch = Config::kDepthBytes, kStageBytes = (kTileRows + kTileColumns) * kPitch;
+  static constexpr int kPieceLength = 16 / sizeof(A), kDepth = kPitch / sizeof(A);
 
+  using Shape = decltype(Config::geometry(*static_cast<const Params*>(nullptr)));
+  using LoaderOfA =
+      LineLoader<A, RowOfA<A, Shape>, kTileRows, kPitch, kThreads, Config::kAAligned, Config::kAAlongDepth>;
+  using LoaderOfB =
+      LineLoader<B, ColumnOfB<B, Shape>, kTileColumns, kPitch, kThreads, Config::kBAligned, Config::kBAlongDepth>;
   using Sums = Sum[kRowBlocks][kWarpColumns / 2];
 
  public:
@@ -39,89 +46,47 @@ class TiledProduct {
   }
 
   __forceinline__ void run() const {
+    const LoaderOfA a(g_, a_, [&](int line) { return first_row_ + line; });
+    const LoaderOfB b(g_, b_, [&](int line) { return first_column_ + column_of<kRun>(line); });
+    if constexpr (Config::kConstantB) start_on_weights(b);
     wait_for_previous_kernel(p_);
-    const int steps = (g_.taps * g_.channels + kDepth - 1) / kDepth;
-    Sums sums = {}, promoted = {};
 #pragma unroll 1
-    for (int step = 1 - kStages; step < steps; ++step) {
-      if (step >= 0) await_copies<kStages - 2>();
-      if (const int ahead = step + kStages - 1; ahead < steps) load_stage(ahead);
+    for (int step = 0; step < kStages - 1; ++step) {
+      a.load(g_, stage_at(step), step);
+      if constexpr (!Config::kConstantB) b.load(g_, stage_at(step) + kTileRows * kPitch, step);
       commit_copies();
-      if (step >= 0) multiply_stage(sums, stage_of(step));
-      if constexpr (Config::kPromotionSteps > 0) {
-        if ((step + 1) % Config::kPromotionSteps == 0 || step + 1 == steps) promote(promoted, sums);
-      }
     }
-    finish(Config::kPromotionSteps > 0 ? promoted : sums);
+    Status status;
+    Sums sums = {};
+    if constexpr (Config::kEarlyElements) {
+      auto output = begin_tile_output();
+      multiply_tile(sums, a, b);
+      finish(output, status, sums);
+    } else {
+      multiply_tile(sums, a, b);
+      auto output = begin_tile_output();
+      finish(output, status, sums);
+    }
+    status.report(p_);
   }
 
  private:
-  __forceinline__ unsigned stage_of(unsigned step) const {
-    return shared_memory_address() + step % kStages * kStageBytes;
-  }
+  __forceinline__ unsigned stage_at(unsigned stage) const { return base_ + stage * kStageBytes; }
 
-  template <class T>
-  struct Element {
-    const T* address;
-    bool exists;
-  };
-
-  __forceinline__ Element<A> a_element(int row, unsigned depth) const {
-    const auto window = g_.window_of(row);
-    const unsigned tap = g_.taps == 1 ? 0 : depth / unsigned(g_.channels);
-    const auto place = g_.place_of(tap);
-    Element<A> element{a_ + (depth - tap * g_.channels) * g_.a_channel_stride,
-                       row < g_.rows && depth < g_.taps * g_.channels};
-#pragma unroll
-    for (int i = 0; i < g_.kRank; ++i) {
-      const auto& axis = g_.axes[i];
-      const unsigned spread = window.along[i] + place.along[i] * axis.dilation, at = spread / axis.input_dilation;
-      if (i > 0) element.exists &= at < axis.in && spread % axis.input_dilation == 0;
-      element.address += int(at) * axis.a_stride;
+  /// Fills the ring with weights. The blocks of a column of tiles share the work of calling the rest into the cache.
+  __forceinline__ void start_on_weights(const LoaderOfB& b) const {
+#pragma unroll 1
+    for (int step = 0; step < kStages - 1; ++step) b.load(g_, stage_at(step) + kTileRows * kPitch, step);
+    constexpr int kLine = 128 / sizeof(B);
+    const int first = (kStages - 1) * kDepth / kLine, lines = (g_.taps * g_.channels + kLine - 1) / kLine - first;
+    ColumnOfB<B, Shape> column;
+#pragma unroll 1
+    for (int item = first_row_ / kTileRows * kThreads + threadIdx.x; item < kTileColumns * lines;
+         item += row_tiles_ * kThreads) {
+      column.begin(g_, b_, first_column_ + item / lines);
+      asm volatile(
+          "prefetch.global.L2 [%0];" ::"l"(column.at(g_, {g_, unsigned(first + item % lines) * kLine}).address));
     }
-    return element;
-  }
-
-  __forceinline__ Element<B> b_element(int column, unsigned depth) const {
-    const unsigned tap = g_.taps == 1 ? 0 : depth / unsigned(g_.channels);
-    const auto place = g_.place_of(tap);
-    Element<B> element{b_ + column * g_.b_column_stride + (depth - tap * g_.channels) * g_.b_channel_stride,
-                       column < g_.columns && depth < g_.taps * g_.channels};
-#pragma unroll
-    for (int i = 1; i < g_.kRank; ++i) element.address += place.along[i] * g_.axes[i].b_stride;
-    return element;
-  }
-
-  /// Fills kLines lines of a stage. Neighbouring threads go along the depth, or else across the lines.
-  template <class T, int kLines, bool kAligned, bool kAlongDepth, class Locate>
-  __forceinline__ void load_lines(unsigned to, int step, const T* anywhere, Locate locate) const {
-#pragma unroll
-    for (int first = 0; first < kLines * kPieces; first += kThreads) {
-      const unsigned item = first + threadIdx.x;
-      if (kLines * kPieces % kThreads != 0 && item >= kLines * kPieces) break;
-      const int line = kAlongDepth ? item / kPieces : item % kLines,
-                piece = kAlongDepth ? item % kPieces : item / kLines;
-      const unsigned slot = to + line * kPitch + piece * 16, depth = step * kDepth + piece * kPieceLength;
-      if constexpr (kAligned) {
-        const Element<T> element = locate(line, depth);
-        copy_async(slot, element.exists ? element.address : anywhere, element.exists);
-      } else {
-        Vector<T, kPieceLength> values{};
-#pragma unroll
-        for (int i = 0; i < kPieceLength; ++i) {
-          if (const Element<T> element = locate(line, depth + i); element.exists) values.at[i] = *element.address;
-        }
-        write_shared(slot, bit_cast<uint4>(values));
-      }
-    }
-  }
-
-  __forceinline__ void load_stage(int step) const {
-    load_lines<A, kTileRows, Config::kAAligned, Config::kAAlongDepth>(
-        stage_of(step), step, a_, [&](int line, unsigned depth) { return a_element(first_row_ + line, depth); });
-    load_lines<B, kTileColumns, Config::kBAligned, Config::kBAlongDepth>(
-        stage_of(step) + kTileRows * kPitch, step, b_,
-        [&](int line, unsigned depth) { return b_element(first_column_ + column_of<kRun>(line), depth); });
   }
 
   static __forceinline__ uint4 rounded(uint4 words) {
@@ -132,17 +97,21 @@ class TiledProduct {
     return words;
   }
 
-  __forceinline__ void multiply_on_tensor_cores(Sums& sums, unsigned a_lines, unsigned b_lines) const {
+  __forceinline__ void multiply_on_tensor_cores(Sums& sums, unsigned stage) const {
+    const unsigned first = layer_ * kWarpDepthBytes;
+    const unsigned a_offset = swizzled<kPitch>(warp_row_ + lane_ % 16, first + lane_ / 16 * 16);
+    const unsigned b_offset =
+        swizzled<kPitch>(kTileRows + warp_column_ + lane_ / 16 * 8 + lane_ % 8, first + lane_ / 8 % 2 * 16);
 #pragma unroll
-    for (int depth = 0; depth < Config::kDepthBytes; depth += 32) {
+    for (int depth = 0; depth < kWarpDepthBytes; depth += 32) {
       uint4 a[kRowBlocks];
 #pragma unroll
       for (int block = 0; block < kRowBlocks; ++block) {
-        a[block] = rounded(load_matrices(a_lines + block * 16 * kPitch + depth + a_fragment_offset(lane_, kPitch)));
+        a[block] = rounded(load_matrices(stage + (a_offset ^ depth) + block * 16 * kPitch));
       }
 #pragma unroll
       for (int column = 0; column < kWarpColumns; column += 16) {
-        const uint4 b = rounded(load_matrices(b_lines + column * kPitch + depth + b_fragment_offset(lane_, kPitch)));
+        const uint4 b = rounded(load_matrices(stage + (b_offset ^ depth) + column * kPitch));
 #pragma unroll
         for (int block = 0; block < kRowBlocks; ++block) {
           multiply_fragments<A, B>(sums[block] + column / 2, a[block], b.x, b.y);
@@ -152,18 +121,19 @@ class TiledProduct {
     }
   }
 
-  __forceinline__ void multiply_plainly(Sums& sums, unsigned a_lines, unsigned b_lines) const {
+  __forceinline__ void multiply_plainly(Sums& sums, unsigned stage) const {
 #pragma unroll 1
-    for (int depth = 0; depth < Config::kDepthBytes; depth += 16) {
+    for (int depth = layer_ * kWarpDepthBytes; depth < (layer_ + 1) * kWarpDepthBytes; depth += 16) {
+      const unsigned a_piece = stage + swizzled<kPitch>(warp_row_ + lane_ / 4, depth);
       Vector<A, kPieceLength> a[2 * kRowBlocks];
 #pragma unroll
       for (int row = 0; row < 2 * kRowBlocks; ++row) {
-        a[row] = bit_cast<Vector<A, kPieceLength>>(read_shared(a_lines + (row * 8 + lane_ / 4) * kPitch + depth));
+        a[row] = bit_cast<Vector<A, kPieceLength>>(read_shared(a_piece + row * 8 * kPitch));
       }
 #pragma unroll
       for (int column = 0; column < kWarpColumns / 4; ++column) {
-        const int line = column / 2 * 8 + lane_ % 4 * 2 + column % 2;
-        const auto b = bit_cast<Vector<B, kPieceLength>>(read_shared(b_lines + line * kPitch + depth));
+        const unsigned b_piece = stage + swizzled<kPitch>(kTileRows + warp_column_ + lane_ % 4 * 2 + column % 2, depth);
+        const auto b = bit_cast<Vector<B, kPieceLength>>(read_shared(b_piece + column / 2 * 8 * kPitch));
 #pragma unroll
         for (int row = 0; row < 2 * kRowBlocks; ++row) {
           Sum& sum = sums[row / 2][column / 2 * 4 + row % 2 * 2 + column % 2];
@@ -174,48 +144,61 @@ class TiledProduct {
     }
   }
 
-  __forceinline__ void multiply_stage(Sums& sums, unsigned stage) const {
-    const unsigned a_lines = stage + warp_row_ * kPitch, b_lines = stage + (kTileRows + warp_column_) * kPitch;
-    if constexpr (Config::kTensorCores) {
-      multiply_on_tensor_cores(sums, a_lines, b_lines);
-    } else {
-      multiply_plainly(sums, a_lines, b_lines);
+  __forceinline__ void multiply_tile(Sums& sums, const LoaderOfA& a, const LoaderOfB& b) const {
+    Sums part = {};
+    unsigned stage = stage_at(0), free_stage = stage_at(kStages - 1);
+#pragma unroll 1
+    for (int step = 0; step < steps_; ++step) {
+      await_copies<kStages - 2>();
+      a.load(g_, free_stage, step + kStages - 1);
+      b.load(g_, free_stage + kTileRows * kPitch, step + kStages - 1);
+      commit_copies();
+      if constexpr (Config::kTensorCores) {
+        multiply_on_tensor_cores(Config::kPromotionSteps > 0 ? part : sums, stage);
+      } else {
+        multiply_plainly(Config::kPromotionSteps > 0 ? part : sums, stage);
+      }
+      if constexpr (Config::kPromotionSteps > 0) {
+        if ((step + 1) % Config::kPromotionSteps == 0 || step + 1 == steps_) promote(sums, part);
+      }
+      free_stage = stage;
+      stage = stage == stage_at(kStages - 1) ? stage_at(0) : stage + kStageBytes;
     }
+    await_copies<0>();
   }
 
-  __forceinline__ void finish(const Sums& sums) const {
-    const int group_row = g_.groups_side_by_side ? 0 : group_ * g_.rows;
-    const int group_column = g_.groups_side_by_side ? group_ * g_.columns : 0;
-    const int first_row = first_row_ + warp_row_ + lane_ / 4;
-    Status status;
-    const auto locate = [&](int i, int run) {
-      const int column = first_column_ + warp_column_ + (run * 4 + lane_ % 4) * kRun, row = first_row + i * 8;
-      return Run{group_row + row, group_column + column, g_.columns - column, row < g_.rows};
+  __forceinline__ auto begin_tile_output() const {
+    const auto place = [this](unsigned thread_row, unsigned group) {
+      const int row = first_row_ + warp_row_ + thread_row * 8 + lane_ / 4;
+      const int column = first_column_ + warp_column_ + (group * 4 + lane_ % 4) * kRun;
+      return Run{row + (g_.groups_side_by_side ? 0 : group_ * g_.rows),
+                 column + (g_.groups_side_by_side ? group_ * g_.columns : 0), g_.columns - column, row < g_.rows};
     };
-    typename Epilogue::Rows rows[2 * kRowBlocks];
-#pragma unroll
-    for (int i = 0; i < 2 * kRowBlocks; ++i) rows[i].load(p_, locate(i, 0).row_exists ? locate(i, 0).row : 0);
-#pragma unroll
-    for (int run = 0; run < kWarpColumns / (4 * kRun); ++run) {
-      RunColumns<Epilogue> columns;
-      typename Epilogue::Elements elements[2 * kRowBlocks];
-      columns.load(p_, locate(0, run));
-#pragma unroll
-      for (int i = 0; i < 2 * kRowBlocks; ++i) {
-        if (const Run at = locate(i, run); at.exists()) elements[i].load(p_, at.row, at.column, at.count);
-      }
-#pragma unroll
-      for (int i = 0; i < 2 * kRowBlocks; ++i) {
-        finish_run<Epilogue>(p_, status, locate(i, run), run_of<kRun>(sums[i / 2], i % 2, run), columns, rows[i],
-                             elements[i]);
-      }
+    return begin_output<Config, kRowBlocks, kWarpsDeep>(p_, place, layer_);
+  }
+
+  /// Warps that share a depth exchange their sums through the ring, once all are through with it.
+  template <class Output>
+  __forceinline__ void finish(Output& output, Status& status, const Sums& sums) const {
+    output.settle();
+    if constexpr (kWarpsDeep > 1) {
+      constexpr unsigned kLayerBytes = 16 * 32 * kLayerWarps, kPartialPitch = kLayerBytes * kWarpsDeep;
+      const unsigned partials = base_ + threadIdx.x % (32 * kLayerWarps) * 16;
+      output.share(sums, layer_, partials, kPartialPitch,
+                   [](int owner, unsigned to, uint4 words) { write_shared(to + owner * kLayerBytes, words); });
+      __syncthreads();
+      output.finish_shared(status, partials + layer_ * kLayerBytes, kPartialPitch);
+    } else {
+      output.finish(status, sums);
     }
-    status.report(p_);
   }
 
   const Params& p_;
-  const decltype(Config::geometry(p_)) g_ = Config::geometry(p_);
-  const unsigned lane_ = threadIdx.x % 32, warp_ = threadIdx.x / 32;
+  const Shape g_ = Config::geometry(p_);
+  const unsigned base_ = computed_once(shared_memory_address());
+  const unsigned lane_ = threadIdx.x % 32, warp_ = threadIdx.x / 32 % kLayerWarps;
+  const unsigned layer_ = kWarpsDeep > 1 ? threadIdx.x / 32 / kLayerWarps : 0;
+  const int steps_ = (g_.taps * g_.channels + kDepth - 1) / kDepth;
   const int warp_row_ = warp_ / Config::kWarpsAcross * Config::kWarpRows,
             warp_column_ = warp_ % Config::kWarpsAcross * kWarpColumns;
   const unsigned column_tiles_ = (g_.columns + kTileColumns - 1) / kTileColumns,

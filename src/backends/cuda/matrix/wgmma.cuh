@@ -9,7 +9,7 @@
 // A sequel is a second product over the first one's columns. The team then takes all the tiles of its rows, and
 // multiplies each finished tile straight from its registers.
 
-#include "backends/cuda/matrix/wgmma_output.cuh"
+#include "backends/cuda/matrix/tile_output.cuh"
 #include "backends/cuda/matrix/wgmma_ring.cuh"
 
 namespace ingot::cuda {
@@ -19,9 +19,8 @@ class WgmmaProduct {
   using Ring = WgmmaRing<Config, Params>;
   using Cursor = typename Ring::Cursor;
   using Sequel = typename Config::Sequel;
-  using Output = WgmmaOutput<Config, Config, Ring>;
   using Sum = typename Config::Epilogue::Sum;
-  static constexpr int kRun = Config::Epilogue::kRun, kChunkBytes = Config::kChunkBytes, kSplit = Config::kSplit;
+  static constexpr int kChunkBytes = Config::kChunkBytes, kSplit = Config::kSplit;
   static constexpr int kTeams = Config::kTeams, kRowBlocks = Config::kRowBlocks, kTeamWarps = Ring::kTeamWarps;
 
   using Sums = Sum[kRowBlocks][Config::kColumns / 2];
@@ -53,9 +52,10 @@ class WgmmaProduct {
       if constexpr (Sequel::kExists) {
         for (unsigned turn = 0; ring_.has_turn(turn); turn += ring_.column_tiles) compute_band(turn, status);
       } else {
+#pragma unroll 1
         for (unsigned turn = warp_ / kTeamWarps; ring_.has_turn(turn); turn += kTeams) {
           Cursor at = ring_.start_of(turn);
-          compute_tile(turn, at, status, [](int, const auto&) {});
+          compute_tile(turn, at, status);
         }
       }
       status.report(ring_.p);
@@ -63,6 +63,11 @@ class WgmmaProduct {
   }
 
  private:
+  static __forceinline__ unsigned long long operand_at(unsigned address) {
+    const unsigned long long operand = describe_operand<kChunkBytes>(address);
+    return static_cast<unsigned long long>(computed_once(operand >> 32)) << 32 | computed_once(operand);
+  }
+
   /// Has `issue(stage, step)` multiply `count` stages, and waits for the results. `issued` is called ahead of that
   /// wait.
   template <int kUnroll, class Issue, class Issued>
@@ -75,18 +80,18 @@ class WgmmaProduct {
       issue(at.stage, step);
       wgmma_commit();
       wgmma_wait<1>();
-      if (step > 0) ring_.release(previous);
+      ring_.release_if(step > 0, previous);
       previous = at.stage;
     }
     issued();
     wgmma_wait<0>();
-    ring_.release(previous);
+    ring_.release_if(true, previous);
   }
 
   __forceinline__ void multiply_stage(Sums& sums, unsigned stage, int step) const {
-    const auto a =
-        describe_operand<kChunkBytes>(ring_.stage_at(stage) + warp_ % kTeamWarps / 4 * kRowBlocks * 64 * kChunkBytes);
-    const auto b = describe_operand<kChunkBytes>(ring_.weights_at(stage, step));
+    const auto a = a_ + stage * (Config::kStageBytes / 16);
+    const auto b =
+        b_ + (Config::kResidentBytes > 0 ? step * (Ring::kWeightBytes / 16) : stage * (Config::kStageBytes / 16));
     const int a_chunk_bytes =
         Config::kSharedRows ? ring_.g.axes[ring_.g.kRank - 1].dilation * kChunkBytes : Ring::kBoxBytes;
 #pragma unroll
@@ -103,83 +108,71 @@ class WgmmaProduct {
   }
 
   /// Multiplies the steps [first, last) of a tile.
-  __forceinline__ void multiply_steps(Sums& sums, unsigned turn, Cursor& at, int first, int last) const {
-    consume<1>(
-        at, last - first, [&](unsigned stage, int step) { multiply_stage(sums, stage, first + step); },
-        [&] {
-          if (kTeams > 1 && last == ring_.steps && threadIdx.x % 32 == 0)
-            ring_.handover()[(turn + 1) % kTeams].arrive();
-        });
+  template <class Output>
+  __forceinline__ void multiply_steps(Sums& sums, unsigned turn, Cursor& at, int first, int last,
+                                      Output& output) const {
+    const auto issued = [&] {
+      if (last < ring_.steps) return;
+      if constexpr (kTeams > 1) ring_.handover()[(turn + 1) % kTeams].arrive_if(threadIdx.x % 32 == 0);
+      if constexpr (Config::kPromotionSteps == 0) output.settle();
+    };
+    consume<1>(at, last - first, [&](unsigned stage, int step) { multiply_stage(sums, stage, first + step); }, issued);
 #pragma unroll
     for (auto& block : sums) pin(block);
   }
 
-  __forceinline__ void multiply_tile(Sums& sums, unsigned turn, Cursor& at) const {
+  template <class Output>
+  __forceinline__ void multiply_tile(Sums& sums, unsigned turn, Cursor& at, Output& output) const {
     if (kTeams > 1 && turn > 0) ring_.handover()[turn % kTeams].wait((turn - 1) / kTeams);
     if constexpr (Config::kPromotionSteps == 0) {
-      multiply_steps(sums, turn, at, 0, ring_.steps);
+      multiply_steps(sums, turn, at, 0, ring_.steps, output);
     } else {
 #pragma unroll 1
       for (int first = 0; first < ring_.steps; first += Config::kPromotionSteps) {
         Sums part = {};
-        multiply_steps(part, turn, at, first, min(first + Config::kPromotionSteps, ring_.steps));
+        multiply_steps(part, turn, at, first, min(first + Config::kPromotionSteps, ring_.steps), output);
         promote(sums, part);
       }
+      output.settle();
     }
   }
 
-  template <int kLength, class Block>
-  static __forceinline__ auto unit_of(const Block (&sums)[kRowBlocks], int unit) {
-    return run_of<kLength>(sums[unit % Output::kThreadRows / 2], unit % 2, unit / Output::kThreadRows);
+  /// Where a thread's runs of a tile go, in a result of `columns`. `Settings` is the Config or its Sequel.
+  template <class Settings>
+  __forceinline__ auto output_of(unsigned turn, int columns) const {
+    const auto place = [this, columns, tile = ring_.tile_of(turn)](unsigned thread_row, unsigned group) {
+      constexpr int kRun = Settings::Epilogue::kRun;
+      const unsigned lane = threadIdx.x % 32, block = warp_ % kTeamWarps / 4 * kRowBlocks + thread_row / 2;
+      const int row = tile.first_row + block * 64 + warp_ % 4 * 16 + thread_row % 2 * 8 + lane / 4;
+      const int column = tile.first_column + (group * 4 + lane % 4) * kRun;
+      Run run{row, column, columns % Settings::kColumns == 0 ? kRun : columns - column, row < ring_.g.rows};
+      if constexpr (Config::kSharedRows) {
+        const auto& axis = ring_.g.axes[ring_.g.kRank - 1];
+        const unsigned margin = (axis.kernel - 1) * axis.dilation, line = unsigned(row) / unsigned(axis.out);
+        run.row_exists &= row - line * axis.out < axis.out - margin;
+        run.row -= line * margin;
+      }
+      return run;
+    };
+    return begin_output<Settings, kRowBlocks, kSplit>(ring_.p, place, ring_.rank);
   }
 
-  template <class Hand>
-  __forceinline__ void compute_tile(unsigned turn, Cursor& at, Status& status, Hand hand) const {
-    Output output(ring_, ring_.tile_of(turn), ring_.g.groups * ring_.g.columns);
+  template <class... Hand>
+  __forceinline__ void compute_tile(unsigned turn, Cursor& at, Status& status, Hand... hand) const {
+    auto output = output_of<Config>(turn, ring_.g.groups * ring_.g.columns);
     Sums sums = {};
-    multiply_tile(sums, turn, at);
+    multiply_tile(sums, turn, at, output);
     if constexpr (kSplit > 1) {
-      exchange(sums);
-      output.finish(status, [&](int unit) { return total_of(unit); }, hand);
+      constexpr unsigned kPitch = 16 * 32 * kTeamWarps;
+      const unsigned partials = ring_.partial_sums() + 16 * threadIdx.x;
+      output.share(sums, ring_.rank, partials, kPitch, [&](int owner, unsigned to, uint4 words) {
+        send(in_block(to, owner), words, in_block(ring_.handover().address, owner));
+      });
+      ring_.handover().wait(0);
+      output.finish_shared(status, partials, kPitch);
     } else {
-      output.finish(status, [&](int unit) { return unit_of<kRun>(sums, unit); }, hand);
+      output.finish(status, sums, hand...);
     }
-  }
-
-  // ---- A split depth
-
-  __forceinline__ unsigned partial_at(int sender, int own_unit, int piece) const {
-    return ring_.partial_sums() +
-           (((sender * Output::kOwnUnits + own_unit) * (kRun / 4) + piece) * 32 * kTeamWarps + threadIdx.x) * 16;
-  }
-
-  /// Sends each unit's partial sums to the block that finishes it, and waits for the others to do the same.
-  __forceinline__ void exchange(const Sums& sums) const {
-#pragma unroll
-    for (int unit = 0; unit < Output::kUnits; ++unit) {
-      const auto pieces = bit_cast<Vector<uint4, kRun / 4>>(unit_of<kRun>(sums, unit));
-      const int owner = unit / Output::kOwnUnits;
-#pragma unroll
-      for (int piece = 0; piece < kRun / 4; ++piece) {
-        send(in_block(partial_at(ring_.rank, unit % Output::kOwnUnits, piece), owner), pieces.at[piece],
-             in_block(ring_.handover().address, owner));
-      }
-    }
-    ring_.handover().wait(0);
-  }
-
-  __forceinline__ Vector<Sum, kRun> total_of(int own_unit) const {
-    Vector<Sum, kRun> total{};
-#pragma unroll
-    for (int sender = 0; sender < kSplit; ++sender) {
-#pragma unroll
-      for (int piece = 0; piece < kRun / 4; ++piece) {
-        const auto part = bit_cast<Vector<Sum, 4>>(read_shared(partial_at(sender, own_unit, piece)));
-#pragma unroll
-        for (int i = 0; i < 4; ++i) total.at[piece * 4 + i] += part.at[i];
-      }
-    }
-    return total;
   }
 
   // ---- A sequel
@@ -193,7 +186,7 @@ class WgmmaProduct {
     int fragments[kRowBlocks][Sequel::kSteps * kStageFragments][4];
     compute_tile(turn, at, status, [&](int unit, const auto& values) {
       const auto words = bit_cast<Vector<int, 2 * kRunFragments>>(values);
-      auto* first = fragments[unit % Output::kThreadRows / 2] + unit / Output::kThreadRows * kRunFragments;
+      auto* first = fragments[unit / 2 % kRowBlocks] + unit / (2 * kRowBlocks) * kRunFragments;
 #pragma unroll
       for (int i = 0; i < 2 * kRunFragments; ++i) first[i / 2][i % 2 * 2 + unit % 2] = words.at[i];
     });
@@ -223,17 +216,20 @@ class WgmmaProduct {
   }
 
   __forceinline__ void compute_band(unsigned first_turn, Status& status) const {
-    WgmmaOutput<Config, Sequel, Ring> output(ring_, ring_.tile_of(first_turn), Sequel::kResultColumns);
+    auto output = output_of<Sequel>(first_turn, Sequel::kResultColumns);
     typename Sequel::Epilogue::Sum totals[kRowBlocks][Sequel::kColumns / 2] = {};
     Cursor at = ring_.start_of(first_turn);
 #pragma unroll 1
     for (unsigned i = 0; i < ring_.column_tiles; ++i) continue_tile(totals, first_turn + i, at, status);
-    output.finish(
-        status, [&](int unit) { return unit_of<Sequel::Epilogue::kRun>(totals, unit); }, [](int, const auto&) {});
+    output.settle();
+    output.finish(status, totals);
   }
 
   const Ring ring_;
-  const unsigned warp_ = __shfl_sync(kAllLanes, threadIdx.x / 32, 0);
+  const unsigned warp_ = computed_once(threadIdx.x / 32);
+  /// The operands of the first stage.
+  const unsigned long long a_ = operand_at(ring_.stage_at(0) + warp_ % kTeamWarps / 4 * kRowBlocks * 64 * kChunkBytes),
+                           b_ = operand_at(ring_.weights_at(0, 0));
 };
 
 }  // namespace ingot::cuda

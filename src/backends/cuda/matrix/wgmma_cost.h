@@ -12,11 +12,16 @@ class WgmmaCost {
   double microseconds(const WgmmaLayout& layout) const;
 
  private:
+  struct Share;
+
+  Share share_of(const WgmmaLayout& layout) const;
+  static double product_cycles(const WgmmaLayout& layout, const Share& share);
+  double epilogue_cycles(const WgmmaLayout& layout, const Share& share) const;
+
   const Target& target_;
   int64_t rows_, line_;
   double memory_us_;
-  double epilogue_instructions_, epilogue_bytes_, result_bytes_;
-  bool standardizes_;
+  double instructions_, element_bytes_, stored_bytes_;
 };
 
 }  // namespace ingot::cuda

@@ -36,7 +36,9 @@ class WgmmaRing {
     unsigned stage = 0, round = 0;
 
     __forceinline__ void advance() {
-      if (++stage == kStages) stage = 0, ++round;
+      const bool wraps = stage == kStages - 1;
+      stage = wraps ? 0 : stage + 1;
+      round += wraps;
     }
   };
 
@@ -82,12 +84,12 @@ class WgmmaRing {
   __forceinline__ void await(Cursor at) const { full_[at.stage].wait(at.round); }
 
   /// Each warp of the team calls this once its products have read the stage.
-  __forceinline__ void release(unsigned stage) const {
-    const unsigned lane = threadIdx.x % 32;
+  __forceinline__ void release_if(bool condition, unsigned stage) const {
+    const bool arrives = condition && threadIdx.x % 32 < kPeers;
     if constexpr (kPeers > 1) {
-      if (lane < kPeers) empty_[stage].arrive_in_block(lane);
+      released_[stage].arrive_remotely_if(arrives);
     } else {
-      if (lane == 0) empty_[stage].arrive();
+      released_[stage].arrive_if(arrives);
     }
   }
 
@@ -125,13 +127,19 @@ class WgmmaRing {
       const Tile tile = tile_of(turn);
       const auto window = g.window_of(tile.first_row);
       const int first_channel = g.groups > 1 ? tile.first_column / g.columns * g.channels : 0;
-      if (turn == 0) wait_for_previous_kernel(p);
+      int step = 0;
+      if (turn == 0) {
+        wait_for_previous_kernel(p);
 #pragma unroll 1
-      for (int step = 0; step < steps; ++step, at.advance()) {
+        for (; step < min(kStages, steps); ++step) load_activations(step, window, first_channel, step);
+        at = {unsigned(step) % kStages, unsigned(step) / kStages};
+      }
+#pragma unroll 1
+      for (; step < steps; ++step, at.advance()) {
         await_room(at);
         if (Config::kResidentBytes > 0 && turn > 0) {
           full_[at.stage].arrive_expecting(kBoxes * kBoxBytes);
-        } else if (turn > 0 || step >= kStages) {
+        } else {
           load_weights(at.stage, tile.first_column, step);
         }
         load_activations(at.stage, window, first_channel, step);
@@ -149,9 +157,8 @@ class WgmmaRing {
     return blockIdx.x / kPeers + (Sequel::kExists ? turn / column_tiles : turn) * (gridDim.x / kPeers);
   }
 
-  __forceinline__ void await_room(Cursor at) const {
-    if (at.round > 0) empty_[at.stage].wait(at.round - 1);
-  }
+  /// A new barrier counts as having completed the round before its first.
+  __forceinline__ void await_room(Cursor at) const { empty_[at.stage].wait(at.round - 1); }
 
   static __forceinline__ void prefetch_share(const unsigned char* from, unsigned bytes) {
     const unsigned blocks = gridDim.x * kSplit, share = (bytes / 128 + blocks - 1) / blocks * 128;
@@ -184,12 +191,13 @@ class WgmmaRing {
     const unsigned width = g.axes[g.kRank - 1].kernel;
 #pragma unroll
     for (int box = 0; box < kBoxes; ++box) {
-      const unsigned chunk = (first_step + step) * Config::kStageChunks + box;
-      const auto place = g.place_of(chunk / (width * Config::kChannelChunks) * width + chunk % width);
+      const unsigned chunk = (first_step + step) * Config::kStageChunks + box, run = chunk / width;
+      const unsigned window_row = g.taps == width ? 0 : run / Config::kChannelChunks;
+      const auto place = g.place_of(window_row * width + chunk % width);
       unsigned short tap[decltype(g)::kRank];
 #pragma unroll
       for (int i = 0; i < g.kRank; ++i) tap[i] = place.along[i] * g.axes[i].dilation;
-      const int channel = first_channel + chunk / width % Config::kChannelChunks * Config::kChunkChannels;
+      const int channel = first_channel + (run - window_row * Config::kChannelChunks) * Config::kChunkChannels;
       copy_box(stage_at(stage) + box * kBoxBytes, Config::activations(p), channel, window.along, tap, full_[stage]);
     }
   }
@@ -209,8 +217,9 @@ class WgmmaRing {
   const unsigned peer_ = blockIdx.x % kPeers;
   const unsigned bands_ = (unsigned(g.rows) + kTileRows * kPeers - 1) / (kTileRows * kPeers);
   const unsigned jobs_ = Sequel::kExists ? bands_ : bands_ * column_tiles;
-  const unsigned base_ = (shared_memory_address() + 1023) & ~1023u;
+  const unsigned base_ = computed_once((shared_memory_address() + 1023) & ~1023u);
   const Barrier full_{partial_sums() + Config::kPartialBytes}, empty_ = full_[kStages];
+  const Barrier released_{kPeers > 1 ? in_block(empty_.address, threadIdx.x % kPeers) : empty_.address};
 };
 
 struct NoSequel {

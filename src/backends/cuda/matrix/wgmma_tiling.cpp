@@ -44,11 +44,12 @@ int64_t choose_stage_chunks(const Product& product, int64_t chunk_bytes) {
 /// The lengths of run that suit a tiling, best first: 16 bytes of result, or else as near to that as the tile divides.
 std::vector<int64_t> choose_runs(const WgmmaTiling& tiling, const Epilogue& epilogue) {
   const int64_t bytes = epilogue.handed_bytes() > 0 ? epilogue.handed_bytes() : epilogue.stored_bytes();
-  const int64_t shortest = epilogue.measures() ? 8 : epilogue.handed_bytes() == 1 ? 8 : 4;
+  const int64_t part = epilogue.moments_length();
   std::vector<int64_t> runs;
-  for (int64_t run = epilogue.measures() ? 8 : std::clamp<int64_t>(16 / bytes, 4, 16); run >= shortest; run /= 2) {
+  for (int64_t run = std::clamp<int64_t>(16 / bytes, 4, 16); run >= (epilogue.handed_bytes() == 1 ? 8 : 4); run /= 2) {
     const int64_t units = tiling.row_blocks * tiling.tile_columns / (2 * run);
     if (tiling.tile_columns % (4 * run) != 0 || units % tiling.split != 0) continue;
+    if (part > 0 && (tiling.tile_columns % part != 0 || (tiling.split > 1 && part != 4 * run))) continue;
     runs.push_back(run);
     if (run < 16) break;  // Runs of 16 take more registers, so they compete with shorter ones.
   }
@@ -183,8 +184,7 @@ void WgmmaLayout::assign_registers(const Epilogues& epilogues) {
   const int64_t for_columns = (split > 1 ? own : tile_columns / 4) * epilogue.column_bytes() / 4;
   const int64_t for_spread_columns = (divide_up(tile_columns, 128) * 4 + run - 8) * epilogue.column_bytes() / 4;
 
-  registers =
-      kWorkingRegisters + sums + (promotion_steps > 0 ? sums : 0) + (epilogue.standardizes() ? 4 * row_blocks : 0);
+  registers = kWorkingRegisters + sums + (promotion_steps > 0 ? sums : 0) + 2 * row_blocks * epilogue.row_registers();
   if (epilogues.sequel) {
     registers += row_blocks * sequel.columns / 2 + divide_up(sequel.columns, 128) * epilogues.sequel->column_bytes();
   }
