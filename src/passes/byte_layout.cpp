@@ -109,7 +109,7 @@ ByteLayout::Flow ByteLayout::flow_to_readers(Value value, bool through_all) cons
   bool is_summed = false;
   for (const Node* reader : uses_.readers(value)) {
     const Entry& entry = entries_[reader->id];
-    if (multiplies_bytes(*reader)) {
+    if (multiplies_bytes(*reader) && reader->inputs[0] == value) {
       take(entry.demands, 0, 0, channels_of(value));
       flow.is_convolved |= reader->op.is<Conv>();
       flow.needs_zero |= pads(*reader) || !is_measured(entry.ranges);
