@@ -75,6 +75,7 @@ PassOptions pass_options(const Model& model, const std::string& target, const Lo
   options.rounds_like_gpu = narrows;
   if (target == "cpu" && !narrows && !cpu_multiplies(DType::i8)) options.largest_weight = kLargestWeightWithoutVnni;
   if (is_gpu(target) || cpu_multiplies(DType::i8)) options.byte_products = {DType::i8, DType::u8};
+  if (is_gpu(target)) options.byte_products.push_back(DType::f8e4m3);
   return options;
 }
 

@@ -36,6 +36,17 @@ bool commutes_with_rounding(const Node& node, DType dtype) {
   return node.op.is<Reshape, Transpose>() || (node.op.is<Concat>() && node.inputs.size() <= kMaxParts);
 }
 
+/// A round trip through the other integer type, if its zero point is then zero: the i8 of a ReLU starts at -128.
+/// A convolution then needs no padding in memory, and no correction for the zero point.
+Value recenter(Builder& b, std::span<const Value> dequantized) {
+  const auto levels = levels_of(dequantized);
+  if (!levels || !dequantized[0].producer<Quantize>() || levels_of(dequantized[0].node->inputs) != levels) return {};
+  if (!is_integer(levels->dtype) || levels->zero_point != (levels->dtype == DType::i8 ? -128 : 128)) return {};
+  const Value zero = b.full({levels->dtype == DType::i8 ? DType::u8 : DType::i8, dequantized[0].shape()}, 0);
+  const Value scale = dequantized[1];
+  return b.add(Dequantize{}, {b.add(Quantize{}, {dequantized[0].operand(0), scale, zero}), scale, zero});
+}
+
 Value quantize_early(Builder& b, Value x, const Levels& levels, int depth) {
   if (x.producer<Dequantize>() && levels_of(x.node->inputs) == levels) return x.operand(0);
   if (depth < kMaxDepth && commutes_with_rounding(*x.node, levels.dtype)) {
@@ -113,7 +124,10 @@ Value multiply_levels(Builder& b, const Node& node, std::span<const Value> input
 }  // namespace
 
 Graph hoist_quantization(const Graph& graph) {
-  return apply_rule(graph, [](Builder& b, const Node& node, std::span<const Value> inputs) {
+  const Graph centered = apply_rule(graph, [](Builder& b, const Node& node, std::span<const Value> inputs) {
+    return node.op.is<Dequantize>() && !is_constant(inputs[0]) ? recenter(b, inputs) : Value();
+  });
+  return apply_rule(centered, [](Builder& b, const Node& node, std::span<const Value> inputs) {
     const auto levels = node.op.is<Quantize>() ? levels_of(inputs) : std::nullopt;
     return levels && inputs[0].type() == inputs[1].type() ? quantize_early(b, inputs[0], *levels, 0) : Value();
   });
