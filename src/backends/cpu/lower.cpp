@@ -89,9 +89,10 @@ void find_widened(const Graph& graph, std::unordered_set<const Node*>& found) {
   }
 }
 
-/// Whether the sums of a product of bytes stay below 2^24.
+/// Sums of so many products of bytes stay below 2^24.
+constexpr int64_t kExactDepth = (1 << 24) / (255 * 255);
+
 bool is_exact_in_f32(const Node& node) {
-  constexpr int64_t kExactDepth = (1 << 24) / (255 * 255);
   const Shape& w = node.inputs[1].shape();
   return provably_less_equal(node.op.is<Conv>() ? product(std::span(w).subspan(1)) : w[w.size() - 2], kExactDepth);
 }
@@ -102,6 +103,21 @@ Value lower_product(Builder& b, const Node& node, std::vector<Value> inputs, boo
   const Value result = conv ? convolve(b, *conv, inputs[0], inputs[1], node.results[0].shape) : b.add(node.op, inputs);
   const DType dtype = node.results[0].dtype;
   return b.cast(in_f32 && is_integer(dtype) ? b.map(Fn::round, {result}) : result, dtype);
+}
+
+/// The exact i32 product of bytes, from f32 products over parts of the depth.
+Value multiply_in_parts(Builder& b, Value x, Value w, int64_t depth) {
+  x = cast_early(b, x, DType::f32);
+  w = cast_early(b, w, DType::f32);
+  Value total;
+  for (int64_t first = 0; first < depth; first += kExactDepth) {
+    const auto part_of = [&](Value operand, int axis) {
+      return b.slice(operand, axis, first, std::min(kExactDepth, depth - first));
+    };
+    const Expr sums = b.cast(b.add(MatMul{}, {part_of(x, x.rank() - 1), part_of(w, w.rank() - 2)}), DType::i32);
+    total = total ? sums + total : sums;
+  }
+  return total;
 }
 
 /// One Reduce for each run of adjacent axes, the last run first.
@@ -150,6 +166,10 @@ Graph lower(const Graph& graph) {
     if (node.op.is<Conv, MatMul>() || (node.op.is<Attention>() && dtype != DType::f64)) {
       const bool may_widen = is_narrow_float(dtype) || (is_byte && (widened.contains(&node) || is_exact_in_f32(node)));
       const bool is_native = may_widen && !node.op.is<Attention>() && is_constant(inputs[1]) && onednn_multiplies(node);
+      if (is_byte && !may_widen && node.op.is<MatMul>() && !(is_constant(inputs[1]) && onednn_has_instructions(node))) {
+        if (const auto depth = inputs[0].shape().back().constant())
+          return multiply_in_parts(b, inputs[0], inputs[1], *depth);
+      }
       return lower_product(b, node, {inputs.begin(), inputs.end()}, may_widen && !is_native);
     }
     if (node.op.is<Softmax>() && dtype == DType::f32) return {};

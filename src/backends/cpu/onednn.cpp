@@ -72,14 +72,6 @@ bool has_usable_shapes(const Node& node) {
   return !node.op.is<Conv>() || product(std::span(x.shape()).subspan(1)).range().min > 0;
 }
 
-bool has_instructions(const Node& node) {
-  if (!has_usable_shapes(node)) return false;
-  const DType weights = node.inputs[1].dtype();
-  if (weights == DType::bf16) return has_isa(dnnl::cpu_isa::avx512_core_bf16);
-  if (weights == DType::i8) return has_isa(dnnl::cpu_isa::avx512_core_vnni) || has_isa(dnnl::cpu_isa::avx2_vnni);
-  return weights == DType::f32;
-}
-
 /// Without VNNI, two products of a u8 and an i8 are added in 16 bits, with saturation. That is exact if the weights
 /// `have_seven_bits`.
 bool may_use_avx2(const Node& node) {
@@ -277,7 +269,7 @@ class OneDnnKernel : public ShapedKernel {
         plain_weights_(setup.constants[problem_.input_index(head_->inputs[1])]),
         adapter_(pool_) {
     const std::span weights(static_cast<const int8_t*>(plain_weights_), head_->inputs[1].type().count().typical());
-    if (!has_instructions(*head_) && !(may_use_avx2(*head_) && have_seven_bits(weights)))
+    if (!onednn_has_instructions(*head_) && !(may_use_avx2(*head_) && have_seven_bits(weights)))
       unsupported("this processor has no instructions for products of {}", head_->inputs[0].dtype());
   }
 
@@ -387,14 +379,22 @@ bool solves(const Problem& problem) {
   // Of the products whose sums become floats, `lower` leaves in bytes only those that onednn_multiplies.
   const Node* next = Uses(*problem.group).only_reader(core.result());
   const bool is_widened = next && next->op == Cast{DType::f32};
-  return (has_instructions(core) || (may_use_avx2(core) && is_widened)) && head_operand(problem, 0)->is_dense() &&
-         !(core.op.is<Conv>() && is_transposed(*core.op.as<Conv>()));
+  return (onednn_has_instructions(core) || (may_use_avx2(core) && is_widened)) &&
+         head_operand(problem, 0)->is_dense() && !(core.op.is<Conv>() && is_transposed(*core.op.as<Conv>()));
 }
 
 }  // namespace
 
+bool onednn_has_instructions(const Node& node) {
+  if (!has_usable_shapes(node)) return false;
+  const DType weights = node.inputs[1].dtype();
+  if (weights == DType::bf16) return has_isa(dnnl::cpu_isa::avx512_core_bf16);
+  if (weights == DType::i8) return has_isa(dnnl::cpu_isa::avx512_core_vnni) || has_isa(dnnl::cpu_isa::avx2_vnni);
+  return weights == DType::f32;
+}
+
 bool onednn_multiplies(const Node& node) {
-  if (has_instructions(node)) return true;
+  if (onednn_has_instructions(node)) return true;
   return may_use_avx2(node) && passes::is_constant(node.inputs[1]) &&
          have_seven_bits(passes::constant_tensor(node.inputs[1]).values<int8_t>());
 }
