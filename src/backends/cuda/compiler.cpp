@@ -2,6 +2,7 @@
 
 #include <nvrtc.h>
 
+#include <filesystem>
 #include <memory>
 #include <vector>
 
@@ -27,6 +28,14 @@ struct Nvrtc {
   INGOT_IMPORT(nvrtcGetProgramLog);
   INGOT_IMPORT(nvrtcGetCUBINSize);
   INGOT_IMPORT(nvrtcGetCUBIN);
+
+  /// NVRTC opens its built-ins by their bare name, and the copy in NVIDIA's wheel does not search its own folder.
+  Nvrtc() {
+    int major = 0, minor = 0;
+    check(nvrtcVersion(&major, &minor));
+    const auto builtins = library.path().replace_filename(fmt::format("libnvrtc-builtins.so.{}.{}", major, minor));
+    if (std::filesystem::exists(builtins)) const SharedLibrary stays_loaded(builtins);
+  }
 
   void check(nvrtcResult result) const {
     if (result != NVRTC_SUCCESS) throw Error(ErrorCode::kExecution, "NVRTC failed: {}", nvrtcGetErrorString(result));
