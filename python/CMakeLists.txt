@@ -11,7 +11,7 @@ cmake_path(GET PROJECT_SOURCE_DIR PARENT_PATH root)
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module OPTIONAL_COMPONENTS Development.SABIModule)
 find_package(nanobind CONFIG REQUIRED)
 
-file(GLOB headers CONFIGURE_DEPENDS ${root}/include/NvInfer*.h)
+file(GLOB headers CONFIGURE_DEPENDS ${root}/include/NvInfer*.h ${root}/include/NvOnnxParser.h)
 add_custom_command(OUTPUT enumerations.inc
   COMMAND Python::Interpreter ${PROJECT_SOURCE_DIR}/enumerations.py enumerations.inc ${headers}
   DEPENDS enumerations.py ${headers})
@@ -24,10 +24,14 @@ target_compile_options(_core PRIVATE -Wall -Wextra -Werror)
 target_link_libraries(_core PRIVATE ${INGOT_BUILD}/lib/libingot.so ${INGOT_BUILD}/lib/libingot_onnx.so)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 
-nanobind_add_stub(stub MODULE _core OUTPUT ${package}/_core.pyi MARKER_FILE ${package}/py.typed
+nanobind_add_stub(stub MODULE _core INCLUDE_PRIVATE OUTPUT ${package}/_core.pyi MARKER_FILE ${package}/py.typed
   PATTERN_FILE ${PROJECT_SOURCE_DIR}/stub_patterns.txt PYTHON_PATH ${package} DEPENDS _core)
 
 file(MAKE_DIRECTORY ${package})
+file(GLOB old_links ${package}/*.py)
+foreach(link IN LISTS old_links)
+  file(REMOVE ${link})
+endforeach()
 file(GLOB modules CONFIGURE_DEPENDS ingotrt/*.py)
 foreach(module IN LISTS modules)
   cmake_path(GET module FILENAME name)

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ingotrt.arrays import NUMPY
+from ingotrt.arrays import NUMPY, Shape
 from ingotrt.engine import Engine
 from ingotrt.errors import Error
-from ingotrt.runner import Shape
 
 Tensors = dict[str, NDArray[Any]]
 #: What a request can do wrong.

@@ -33,6 +33,13 @@ class Profiler(IProfiler):
         print(f"{layer_name}: {ms:g}ms")
 
 
+class CacheBytes(bytes):
+    """What write_calibration_cache is given. TensorRT gives a memoryview, and clients call its `tobytes`."""
+
+    def tobytes(self) -> bytes:
+        return bytes(self)
+
+
 class IInt8EntropyCalibrator(IInt8Calibrator):
     def get_algorithm(self) -> CalibrationAlgoType:
         return CalibrationAlgoType.ENTROPY_CALIBRATION

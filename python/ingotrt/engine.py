@@ -1,15 +1,18 @@
 """The short way: build or load an engine, and call it with arrays."""
 
+import contextlib
 import os
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ingotrt import _core
-from ingotrt.arrays import NUMPY, Arrays, arrays_for, queue_of
+from ingotrt.arrays import NUMPY, Arrays, Shape, TensorInfo, arrays_for, queue_of
+from ingotrt.capture import capture_id, relaxed_capture
 from ingotrt.errors import LOGGER, Error, check
-from ingotrt.runner import Runner, Shape, Staging, TensorInfo
+from ingotrt.samples import SampleCalibrator
+from ingotrt.weights import TYPES
 
 __all__ = ["Engine", "Outputs", "TensorInfo", "build", "load", "set_device"]
 
@@ -34,13 +37,22 @@ class Engine:
         """`native` must have been loaded on the current device."""
         if native.has_implicit_batch_dimension:
             raise Error("an implicit-batch engine runs only through IExecutionContext.execute")
+        for name in native:
+            if (
+                native.get_tensor_format(name) != _core.TensorFormat.LINEAR
+                or native.get_tensor_dtype(name) not in TYPES
+            ):
+                raise Error(f"no array has the type and layout of '{name}'; run this engine through IExecutionContext")
         self.native = native
         self.device = check(_core.create_device(LOGGER))
         self.inputs = self._tensors(_core.TensorIOMode.INPUT)
         self.outputs = self._tensors(_core.TensorIOMode.OUTPUT)
+        self._input_names = [info.name for info in self.inputs]
+        self._output_names = [info.name for info in self.outputs]
         self._gpu = None if self.device.uses_host_memory else self.device.ordinal
         # A context's memory is in use until its work is done, so only the same stream may have it next.
-        self._idle: defaultdict[Hashable, list[Runner]] = defaultdict(list)
+        self._runners: defaultdict[tuple[Arrays, Hashable], list[_core._Runner]] = defaultdict(list)
+        self._latest: _core._Runner | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Takes inputs by position or name, and returns a new array, or Outputs if there are several.
@@ -51,32 +63,26 @@ class Engine:
         if len(results) == 1:
             return results[0]
         outputs = Outputs(results)
-        outputs.names = [info.name for info in self.outputs]
+        outputs.names = self._output_names
         return outputs
 
     def infer(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Like a call, from inputs by name to outputs by name."""
         results = self._run(self._in_order((), inputs))
-        return {info.name: y for info, y in zip(self.outputs, results, strict=True)}
+        return dict(zip(self._output_names, results, strict=True))
 
     def output_shapes(self, /, *args: Any, **kwargs: Any) -> list[Shape]:
         """The shapes that a call with these host arrays would return, with -1 where only running can tell."""
-        idle = self._idle[None]
-        runner = self._take(idle, NUMPY)
-        try:
-            runner.set_shapes(self._prepare(NUMPY, self._in_order(args, kwargs)), 0)
-            return runner.output_shapes
-        finally:
-            idle.append(runner)
+        return check(self._ask(_core._Runner.output_shapes, self._in_order(args, kwargs), NUMPY, queue_of(0))[1])
 
     def check_status(self) -> None:
         """Raises if finished work on GPU arrays met an index out of range or an overflow. Synchronize first.
 
         Calls with host arrays check for themselves.
         """
-        for idle in list(self._idle.values()):
-            for runner in list(idle):
-                check(runner.context.check_status())
+        for runners in list(self._runners.values()):
+            for runner in runners:
+                check(runner.check_status())
 
     def save(self, path: FilePath) -> None:
         """Whatever happens, `path` holds either its old bytes or the whole engine."""
@@ -102,45 +108,45 @@ class Engine:
         ]
 
     def _in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
-        names = [info.name for info in self.inputs]
-        if len(args) > len(names) or kwargs.keys() != set(names[len(args) :]):
-            given = [f"{len(args)} by position"] * bool(args) + list(kwargs)
-            raise TypeError(f"the engine's inputs are {', '.join(names)}; it was given {', '.join(given) or 'none'}")
-        return [*args, *(kwargs[name] for name in names[len(args) :])] if kwargs else args
-
-    def _prepare(self, arrays: Arrays, given: Sequence[Any]) -> list[Any]:
-        return [
-            NUMPY.prepare(info.name, x.tolist() if hasattr(x, "tolist") else x, info.dtype)
-            if info.is_shape_tensor
-            else arrays.prepare(info.name, x, info.dtype)
-            for info, x in zip(self.inputs, given, strict=True)
-        ]
+        names = self._input_names
+        if len(args) + len(kwargs) == len(names):
+            try:
+                return [*args, *map(kwargs.__getitem__, names[len(args) :])] if kwargs else args
+            except KeyError:
+                pass
+        given = [f"{len(args)} by position"] * bool(args) + list(kwargs)
+        raise TypeError(f"the engine's inputs are {', '.join(names)}; it was given {', '.join(given) or 'none'}")
 
     def _run(self, given: Sequence[Any]) -> list[Any]:
-        arrays = arrays_for(given)
-        stream = self._stream_for(arrays)
-        values = self._prepare(arrays, given)
-        idle = self._idle[None if arrays.gpu is None else queue_of(stream)]
-        runner = self._take(idle, arrays)
-        try:
-            return runner.run(arrays, values, stream)
-        finally:
-            idle.append(runner)
+        latest = self._latest
+        results = latest.run_if_alike(given) if latest else NotImplemented
+        return check(self._run_anew(given) if results is NotImplemented else results)
 
-    def _stream_for(self, arrays: Arrays) -> int:
-        if arrays.gpu is None:
-            return 0
-        if arrays.gpu != self._gpu:
+    def _run_anew(self, given: Sequence[Any]) -> list[Any] | None:
+        arrays = arrays_for(given)
+        if arrays.gpu not in (None, self._gpu):
             place = "the CPU" if self._gpu is None else f"GPU {self._gpu}"
             raise Error(f"the inputs are on GPU {arrays.gpu}, but the engine was loaded on {place}")
-        return arrays.stream()
+        stream = arrays.stream()
+        if arrays.is_capturing():
+            # The graph may be replayed at any time and on any stream, so it gets a context that nothing else uses.
+            with relaxed_capture():
+                return self._ask(_core._Runner.run, given, arrays, ("graph", capture_id(stream), stream))[1]
+        self._latest, results = self._ask(_core._Runner.run, given, arrays, queue_of(stream))
+        return results
 
-    def _take(self, idle: list[Runner], arrays: Arrays) -> Runner:
-        try:
-            return idle.pop()
-        except IndexError:
-            staging = Staging(self.device) if arrays.gpu is None and self._gpu is not None else None
-            return Runner(self.native, self.inputs, self.outputs, staging)
+    def _ask(
+        self, method: Callable[..., Any], given: Sequence[Any], arrays: Arrays, queue: Hashable
+    ) -> tuple[_core._Runner, Any]:
+        """Calls `method` on a runner that no other thread is using. Returns the runner and its answer."""
+        runners = self._runners[arrays, queue]
+        while True:
+            for runner in runners:
+                if (answer := method(runner, given)) is not NotImplemented:
+                    return runner, answer
+            staging_device = self.device if arrays.gpu is None and self._gpu is not None else None
+            context = check(self.native.create_execution_context())
+            runners.append(_core._Runner(context, self.inputs, self.outputs, arrays, arrays.stream(), staging_device))
 
 
 def set_device(name: str | int) -> None:
@@ -193,12 +199,18 @@ def build(
     fp16: bool = False,
     bf16: bool = False,
     tf32: bool = True,
+    int8: bool = False,
+    fp8: bool = False,
+    samples: Iterable[Any] | None = None,
+    max_error: float | None = None,
     optimization_level: int = 3,
     timing_cache: FilePath | None = None,
 ) -> Engine:
     """Builds an engine for the current device from an ONNX file or its bytes.
 
     `shapes` gives each dynamic input one shape or its (min, opt, max). The precision flags permit; they do not force.
+    `samples` are batches of real inputs, all of one shape, from which `int8` and `fp8` take their ranges. Layers stay
+    in floating point as needed to keep the outputs' relative error on them within `max_error`.
     `timing_cache` is a file that keeps the tuner's decisions for later builds.
     """
     _core.init_libnvinfer_plugins(None, "")
@@ -206,13 +218,22 @@ def build(
     network, config = check(builder.create_network()), check(builder.create_builder_config())
     parse(model, network)
     add_profile(builder, network, config, shapes or {})
-    for flag, wanted in {"FP16": fp16, "BF16": bf16, "TF32": tf32}.items():
+    for flag, wanted in {"FP16": fp16, "BF16": bf16, "TF32": tf32, "INT8": int8, "FP8": fp8}.items():
         (config.set_flag if wanted else config.clear_flag)(_core.BuilderFlag[flag])
     config.builder_optimization_level = optimization_level
     if timing_cache:
         known = Path(timing_cache).read_bytes() if Path(timing_cache).exists() else b""
         check(config.set_timing_cache(check(config.create_timing_cache(known)), ignore_mismatch=False))
-    engine = Engine(check(builder.build_engine_with_config(network, config)))
+    if max_error is not None:
+        config.set_max_error(max_error)
+    with contextlib.ExitStack() as stack:
+        if samples is not None:
+            if not int8 and not fp8:
+                raise Error("samples serve only int8=True or fp8=True")
+            calibrator = config.int8_calibrator = SampleCalibrator(network, samples)
+            stack.callback(calibrator.free_buffers)
+            check(config.set_calibration_profile(calibrator.profile(builder)))
+        engine = Engine(check(builder.build_engine_with_config(network, config)))
     if timing_cache:
         check(_core.write_file(os.fspath(timing_cache), config.get_timing_cache().serialize(), LOGGER))
     return engine

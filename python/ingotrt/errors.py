@@ -40,7 +40,9 @@ class RaisingLogger(ILogger):
         if errors:
             self.pending.errors = []
         if result is None or result is False:
-            raise Error("\n".join(errors))
+            raise Error(
+                "\n".join(errors) or "the call failed; the logger of the engine's runtime or builder has the cause"
+            )
         for message in errors:  # About earlier work that was still running when its call returned.
             LOG.error(message)
         return result

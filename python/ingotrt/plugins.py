@@ -2,17 +2,28 @@
 
 import copy
 import ctypes
+import threading
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ingotrt._core import DynamicPluginTensorDesc, PluginCapabilityType, PluginFieldType, PluginTensorDesc
+from ingotrt._core import (
+    DynamicPluginTensorDesc,
+    IPluginRegistry,
+    PluginCapabilityType,
+    PluginFieldType,
+    PluginTensorDesc,
+    TensorRTPhase,
+)
 
 __all__ = [
     "DimsExprs",
+    "IPluginCapability",
     "IPluginCreatorV3One",
+    "IPluginResource",
+    "IPluginResourceContext",
     "IPluginV3",
     "IPluginV3OneBuild",
     "IPluginV3OneCore",
@@ -88,13 +99,25 @@ class IPluginV3:
         return copy.copy(self)
 
 
-class IPluginV3OneCore:
+class IPluginCapability:
+    pass
+
+
+class IPluginResource:
+    """Something that plugins share under a key of the registry. Define clone() and release()."""
+
+
+class IPluginResourceContext:
+    """What attach_to_context is given. It offers nothing."""
+
+
+class IPluginV3OneCore(IPluginCapability):
     plugin_name: str
     plugin_version = "1"
     plugin_namespace = ""
 
 
-class IPluginV3OneBuild:
+class IPluginV3OneBuild(IPluginCapability):
     """Define get_output_data_types(input_types), get_output_shapes(inputs, shape_inputs, expr_builder) and
     supports_format_combination(pos, in_out, num_inputs)."""
 
@@ -110,7 +133,7 @@ class IPluginV3OneBuild:
         return []
 
 
-class IPluginV3OneRuntime:
+class IPluginV3OneRuntime(IPluginCapability):
     """Define enqueue(input_desc, output_desc, inputs, outputs, workspace, stream), which gets device addresses.
 
     To run on the CPU, also define enqueue_on_host(input_desc, output_desc, inputs, outputs, workspace).
@@ -122,7 +145,7 @@ class IPluginV3OneRuntime:
     def on_shape_change(self, inp: list[PluginTensorDesc], out: list[PluginTensorDesc]) -> None:
         pass
 
-    def attach_to_context(self, context: None) -> object:
+    def attach_to_context(self, context: IPluginResourceContext) -> object:
         return self.clone() if isinstance(self, IPluginV3) else copy.copy(self)
 
     def get_fields_to_serialize(self) -> PluginFieldCollection:
@@ -131,9 +154,40 @@ class IPluginV3OneRuntime:
 
 
 class IPluginCreatorV3One:
-    """Define create_plugin(name, field_collection, phase)."""
-
     name: str
     plugin_version = "1"
     plugin_namespace = ""
     field_names: Iterable[PluginField] = ()
+
+    def create_plugin(self, name: str, field_collection: PluginFieldCollection, phase: TensorRTPhase) -> object:
+        raise NotImplementedError("a creator must define create_plugin")
+
+
+class SharedResources:
+    """The registry's resources that are written in Python, each with a count of its users."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.entries: dict[str, tuple[Any, int]] = {}
+
+    def acquire(self, key: str, resource: Any) -> Any:
+        with self.lock:
+            shared, users = self.entries.get(key) or (resource.clone(), 0)
+            self.entries[key] = shared, users + 1
+            return shared
+
+    def release(self, key: str) -> int:
+        with self.lock:
+            if key not in self.entries:
+                return 1
+            shared, users = self.entries.pop(key)
+            if users > 1:
+                self.entries[key] = shared, users - 1
+            else:
+                shared.release()
+            return 0
+
+
+RESOURCES = SharedResources()
+IPluginRegistry.acquire_plugin_resource = staticmethod(RESOURCES.acquire)
+IPluginRegistry.release_plugin_resource = staticmethod(RESOURCES.release)

@@ -31,7 +31,7 @@ TYPES = {
 }
 TYPES_BY_NAME = {name: dtype for dtype, (name, _) in TYPES.items()}
 
-DataType.itemsize = property(lambda dtype: TYPES[dtype][1] if dtype in TYPES else 0.5)
+DataType.itemsize = property(lambda dtype: TYPES[dtype][1] if dtype in TYPES else 1 if dtype == DataType.E8M0 else 0.5)
 
 
 def nptype(dtype: DataType) -> type[Any]:
@@ -44,7 +44,7 @@ def nptype(dtype: DataType) -> type[Any]:
 
 
 def copy_from(dtype: DataType, address: int, count: int) -> NDArray[Any]:
-    data = bytearray(ctypes.string_at(address, count * dtype.itemsize) if count else b"")
+    data = bytearray(ctypes.string_at(address, count * dtype.itemsize) if address and count > 0 else b"")
     return np.frombuffer(data, nptype(dtype))
 
 

@@ -94,6 +94,13 @@ handle type_caster<Permutation>::from_cpp(const Permutation& permutation, rv_pol
   return type_caster<Dims>::from_cpp(axes, policy, cleanup);
 }
 
+bool type_caster<Truth>::from_python(handle source, uint8_t, cleanup_list*) noexcept {
+  const int truth = PyNumber_Check(source.ptr()) ? PyObject_IsTrue(source.ptr()) : -1;
+  PyErr_Clear();
+  value = {truth > 0};
+  return truth >= 0;
+}
+
 bool type_caster<HeldWeights>::from_python(handle source, uint8_t, cleanup_list*) noexcept {
   try {
     const object weights = python_class("weights", "Weights")(source);

@@ -31,6 +31,9 @@ void bind_plugins(nb::module_& module);
 void bind_layers(nb::module_& module);
 void bind_network(nb::module_& module);
 void bind_runtime(nb::module_& module);
+void bind_refitter(nb::module_& module);
+void bind_parser(nb::module_& module);
+void bind_runner(nb::module_& module);
 void bind_builder(nb::module_& module);
 
 /// Surrounds every call into Ingot, and releases the GIL. Even a trivial call needs that: it may log an error, and
@@ -104,6 +107,25 @@ nb::object to_array(const Weights& weights);
 /// The weights, which now stay valid for as long as `network` does. Nothing stands for empty weights.
 Weights lend(nb::handle network, const std::optional<HeldWeights>& held);
 
+/// A bool that may also be given as a number or as NumPy's.
+struct Truth {
+  bool value;
+  operator bool() const { return value; }  // NOLINT(google-explicit-constructor): it stands in for a bool.
+};
+
+/// `function`, with Truth in place of each bool parameter if it is a method of T.
+template <class T, class Function>
+Function lenient(Function function) {
+  return function;
+}
+template <class T, class Result, class Owner, class... Args>
+  requires(std::is_same_v<Args, bool> || ...)
+auto lenient(Result (Owner::*method)(Args...) noexcept) {
+  return [method](T& self, std::conditional_t<std::is_same_v<Args, bool>, Truth, Args>... args) {
+    return (self.*method)(args...);
+  };
+}
+
 /// For ApiClass::property: the methods get##Name and set##Name of the class that is being bound.
 #define INGOT_PAIR(Name) \
   []<class Bound>(std::type_identity<Bound>) { return std::pair(&Bound::get##Name, &Bound::set##Name); }
@@ -117,7 +139,7 @@ class ApiClass {
 
   template <class Function, class... Extra>
   ApiClass& method(const char* name, Function function, const Extra&... extra) {
-    type.def(name, function, Guard(), extra...);
+    type.def(name, lenient<T>(function), Guard(), extra...);
     return *this;
   }
   /// The result belongs to this object.
@@ -138,7 +160,7 @@ class ApiClass {
   }
   template <class Getter, class Setter>
   ApiClass& property(const char* name, Getter get, Setter set) {
-    type.def_prop_rw(name, get, set, Guard());
+    type.def_prop_rw(name, get, lenient<T>(set), Guard());
     return *this;
   }
   template <class Accessors>
@@ -151,6 +173,32 @@ class ApiClass {
   ApiClass& borrowed(const char* name, Getter get, Setter set) {
     type.def_prop_rw(name, get, set, Guard(), nb::rv_policy::reference, nb::for_setter(nb::keep_alive<1, 2>()),
                      nb::for_setter(nb::arg("value").none()));
+    return *this;
+  }
+  /// The loop, conditional or attention that a layer belongs to.
+  template <class Getter>
+  ApiClass& owner(const char* name, Getter get) {
+    type.def_prop_ro(name, get, Guard(), nb::rv_policy::reference_internal);
+    return *this;
+  }
+  /// A property that is a tensor of this object's network.
+  template <class Accessors>
+  ApiClass& tensor(const char* name, Accessors accessors) {
+    const auto [get, set] = accessors(std::type_identity<T>());
+    type.def_prop_rw(name, get, set, Guard(), nb::for_getter(nb::rv_policy::reference_internal));
+    return *this;
+  }
+  /// A setting that has no meaning in Ingot, and cannot change a result. It takes any value, and reads as `value`.
+  template <class Value>
+  ApiClass& hint(const char* name, Value value) {
+    return property(name, [value](const T&) { return value; }, [](T&, Value) {});
+  }
+  /// The recorder counts Ingot's references to it, so nothing else has to keep it alive.
+  ApiClass& error_recorder() {
+    type.def_prop_rw(
+        "error_recorder", [](const T& self) { return self.getErrorRecorder(); },
+        [](T& self, IErrorRecorder* recorder) { self.setErrorRecorder(recorder); }, Guard(), nb::rv_policy::reference,
+        nb::for_setter(nb::arg("value").none()));
     return *this;
   }
   /// A layer's weights. They read as a NumPy copy, and the layer's network keeps a new value alive.
@@ -214,6 +262,13 @@ struct type_caster<nvinfer1::Permutation> {
 
   bool from_python(handle source, uint8_t flags, cleanup_list* cleanup) noexcept;
   static handle from_cpp(const nvinfer1::Permutation& permutation, rv_policy policy, cleanup_list* cleanup) noexcept;
+};
+
+template <>
+struct type_caster<ingot::python::Truth> {
+  NB_TYPE_CASTER(ingot::python::Truth, const_name("bool"))
+
+  bool from_python(handle source, uint8_t flags, cleanup_list* cleanup) noexcept;
 };
 
 /// A NumPy array or an ingotrt.Weights.

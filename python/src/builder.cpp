@@ -40,6 +40,7 @@ void bind_profile(nb::module_& module) {
       .method("get_shape", get_shape, "input"_a)
       .method("set_shape_input", set_values, "input"_a, "min"_a, "opt"_a, "max"_a)
       .method("get_shape_input", get_values, "input"_a)
+      .hint("extra_memory_target", 1.0F)
       .method("__bool__", &Profile::isValid);
 }
 
@@ -53,6 +54,16 @@ void bind_config(nb::module_& module) {
   const auto create_cache = [](const Config& config, nb::handle serialized) {
     const Bytes bytes = bytes_of(serialized);
     return call_ingot([&] { return config.createTimingCache(bytes.data(), bytes.size()); });
+  };
+  const auto get_libraries = [](const Config& config) {
+    std::vector<std::string> paths;
+    for (int32_t i = 0; i < config.getNbPluginsToSerialize(); ++i) paths.emplace_back(config.getPluginToSerialize(i));
+    return paths;
+  };
+  const auto set_libraries = [](Config& config, const std::vector<std::string>& paths) {
+    std::vector<const char*> names(paths.size());
+    std::ranges::transform(paths, names.begin(), [](const std::string& path) { return path.c_str(); });
+    config.setPluginsToSerialize(names.data(), static_cast<int32_t>(names.size()));
   };
   // Not reference_internal: the config keeps these alive, and neither could be freed if they kept the config alive.
   const auto borrowed = nb::rv_policy::reference;
@@ -68,6 +79,13 @@ void bind_config(nb::module_& module) {
       .property("engine_capability", INGOT_PAIR(EngineCapability))
       .property("default_device_type", INGOT_PAIR(DefaultDeviceType))
       .property("DLA_core", INGOT_PAIR(DLACore))
+      .property("runtime_platform", INGOT_PAIR(RuntimePlatform))
+      .property("quantization_flags", INGOT_PAIR(QuantizationFlags))
+      .property("plugins_to_serialize", get_libraries, set_libraries)
+      .hint("min_timing_iterations", 1)
+      .hint("max_num_tactics", -1)
+      .hint("tiling_optimization_level", TilingOptimizationLevel::kNONE)
+      .hint("l2_limit_for_tiling", int64_t{-1})
       .property(
           "profile_stream", [](const Config& self) { return address(self.getProfileStream()); },
           [](Config& self, Address stream) { self.setProfileStream(pointer<cudaStream_t>(stream)); })
@@ -88,13 +106,39 @@ void bind_config(nb::module_& module) {
       .method("set_preview_feature", &Config::setPreviewFeature, "feature"_a, "enable"_a)
       .method("get_preview_feature", &Config::getPreviewFeature, "feature"_a)
       .method("set_device_type", &Config::setDeviceType, "layer"_a, "device_type"_a)
+      .method("get_device_type", &Config::getDeviceType, "layer"_a)
+      .method("set_quantization_flag", &Config::setQuantizationFlag, "flag"_a)
+      .method("clear_quantization_flag", &Config::clearQuantizationFlag, "flag"_a)
+      .method("get_quantization_flag", &Config::getQuantizationFlag, "flag"_a)
       .method("can_run_on_DLA", &Config::canRunOnDLA, "layer"_a)
       .unguarded("create_timing_cache", create_cache, "serialized_timing_cache"_a, nb::rv_policy::take_ownership)
       .method("set_timing_cache", &Config::setTimingCache, "cache"_a, "ignore_mismatch"_a, kept)
       .method("get_timing_cache", &Config::getTimingCache, borrowed)
       .method("add_target_arch", &addTargetArch, "target"_a, "Ingot only. Builds for 'cpu' or, say, 'sm_90'.")
+      .method("set_max_error", &setMaxError, "error"_a, "Ingot only. What quantization may cost the outputs.")
+      .method("set_imitate_gpu", &setImitateGpu, "imitate"_a, "Ingot only. The CPU rounds as a GPU would.")
       .method("set_plan_only", &setPlanOnly, "plan_only"_a, "Ingot only. Leaves out the portable graph.");
   allow_with(config.type);
+}
+
+/// Before TensorRT 8, a builder had the settings itself.
+void bind_legacy_builder(ApiClass<IBuilder>& builder) {
+  for (const auto& [name, flag] :
+       {std::pair("fp16_mode", BuilderFlag::kFP16), std::pair("int8_mode", BuilderFlag::kINT8),
+        std::pair("strict_type_constraints", BuilderFlag::kSTRICT_TYPES)}) {
+    builder.property(
+        name, [flag](IBuilder& self) { return self.getDefaultConfig().getFlag(flag); },
+        [flag](IBuilder& self, Truth on) {
+          on ? self.getDefaultConfig().setFlag(flag) : self.getDefaultConfig().clearFlag(flag);
+        });
+  }
+  builder.factory("build_cuda_engine", &IBuilder::buildCudaEngine, "network"_a)
+      .property(
+          "max_workspace_size", [](IBuilder& self) { return self.getDefaultConfig().getMaxWorkspaceSize(); },
+          &IBuilder::setMaxWorkspaceSize)
+      .borrowed(
+          "int8_calibrator", [](IBuilder& self) { return self.getDefaultConfig().getInt8Calibrator(); },
+          &IBuilder::setInt8Calibrator);
 }
 
 }  // namespace
@@ -110,6 +154,8 @@ void bind_builder(nb::module_& module) {
       .factory("create_builder_config", &IBuilder::createBuilderConfig)
       .part("create_optimization_profile", &IBuilder::createOptimizationProfile)
       .method("build_serialized_network", &IBuilder::buildSerializedNetwork, "network"_a, "config"_a)
+      .method("build_serialized_network_to_stream", &IBuilder::buildSerializedNetworkToStream, "network"_a, "config"_a,
+              "writer"_a)
       .factory("build_engine_with_config", &IBuilder::buildEngineWithConfig, "network"_a, "config"_a)
       .factory("build_engine", &IBuilder::buildEngineWithConfig, "network"_a, "config"_a)
       .method("is_network_supported", &IBuilder::isNetworkSupported, "network"_a, "config"_a)
@@ -121,7 +167,11 @@ void bind_builder(nb::module_& module) {
       .getter("platform_has_fast_fp16", &IBuilder::platformHasFastFp16)
       .getter("platform_has_fast_int8", &IBuilder::platformHasFastInt8)
       .getter("platform_has_tf32", &IBuilder::platformHasTf32)
-      .getter("num_DLA_cores", &IBuilder::getNbDLACores);
+      .getter("num_DLA_cores", &IBuilder::getNbDLACores)
+      .getter("max_DLA_batch_size", &IBuilder::getMaxDLABatchSize)
+      .property("max_threads", INGOT_PAIR(MaxThreads))
+      .error_recorder();
+  bind_legacy_builder(builder);
   allow_with(builder.type);
 }
 

@@ -83,6 +83,88 @@ class OutputAllocator : public IOutputAllocator {
   }
 };
 
+class DebugListener : public IDebugListener {
+  bool processDebugTensor(const void* memory, TensorLocation location, DataType type, const Dims& shape,
+                          const char* name, cudaStream_t stream) override {
+    return call_python<std::optional<bool>, IDebugListener>(this, "process_debug_tensor", address(memory), location,
+                                                            type, shape, name, address(stream))
+        .value_or(true);
+  }
+};
+
+class ErrorRecorder : public IErrorRecorder {
+  int32_t getNbErrors() const override { return call_python<int32_t>(self(), "num_errors"); }
+  ErrorCode getErrorCode(int32_t index) const override {
+    return static_cast<ErrorCode>(call_python<int32_t>(self(), "get_error_code", index));
+  }
+  ErrorDesc getErrorDesc(int32_t index) const override {
+    description_ = call_python<std::string>(self(), "get_error_desc", index);
+    return description_.c_str();
+  }
+  bool hasOverflowed() const override { return call_python<bool>(self(), "has_overflowed"); }
+  void clear() override { call_python(self(), "clear"); }
+
+  bool reportError(ErrorCode code, ErrorDesc description) override {
+    const nb::gil_scoped_acquire gil;
+    try {
+      return call_python<nb::object>(self(), "report_error", code, lenient_text(description)).is(nb::bool_(true));
+    } catch (nb::python_error& error) {
+      error.discard_as_unraisable("IErrorRecorder.report_error");
+      return false;
+    }
+  }
+
+  RefCount incRefCount() override {
+    const nb::gil_scoped_acquire gil;
+    nb::find(self()).inc_ref();
+    return ++references_;
+  }
+  RefCount decRefCount() override {
+    if (!nb::is_alive()) return 0;
+    const nb::gil_scoped_acquire gil;
+    const RefCount remaining = --references_;
+    nb::find(self()).dec_ref();  // May free this object.
+    return remaining;
+  }
+
+  const IErrorRecorder* self() const { return this; }
+
+  mutable std::string description_;
+  RefCount references_ = 0;
+};
+
+/// Copies what a reader's `read` returned.
+int64_t take_bytes(nb::handle data, void* destination, int64_t room) {
+  const Bytes bytes = bytes_of(data);
+  if (std::cmp_greater(bytes.size(), room)) throw std::invalid_argument("read returned more than it was asked for");
+  std::copy_n(bytes.data(), bytes.size(), static_cast<uint8_t*>(destination));
+  return static_cast<int64_t>(bytes.size());
+}
+
+class StreamReader : public IStreamReader {
+  int64_t read(void* destination, int64_t size) override {
+    const nb::gil_scoped_acquire gil;
+    return take_bytes(call_python<nb::object, IStreamReader>(this, "read", size), destination, size);
+  }
+};
+
+class StreamReaderV2 : public IStreamReaderV2 {
+  int64_t read(void* destination, int64_t size, cudaStream_t stream) override {
+    const nb::gil_scoped_acquire gil;
+    return take_bytes(call_python<nb::object, IStreamReaderV2>(this, "read", size, address(stream)), destination, size);
+  }
+  bool seek(int64_t offset, SeekPosition from) override {
+    return call_python<bool, IStreamReaderV2>(this, "seek", offset, from);
+  }
+};
+
+class StreamWriter : public IStreamWriter {
+  int64_t write(const void* data, int64_t size) override {
+    const nb::gil_scoped_acquire gil;
+    return call_python<int64_t, IStreamWriter>(this, "write", nb::bytes(data, size));
+  }
+};
+
 /// Serves every algorithm, and so derives from the one interface that has methods beyond the common ones.
 class Calibrator : public IInt8LegacyCalibrator {
   CalibrationAlgoType getAlgorithm() override { return call_python<CalibrationAlgoType>(self(), "get_algorithm"); }
@@ -110,7 +192,7 @@ class Calibrator : public IInt8LegacyCalibrator {
 
   void writeCalibrationCache(const void* data, size_t size) override {
     const nb::gil_scoped_acquire gil;
-    call_python(self(), "write_calibration_cache", nb::bytes(data, size));
+    call_python(self(), "write_calibration_cache", python_class("callbacks", "CacheBytes")(nb::bytes(data, size)));
   }
 
   const IInt8Calibrator* self() const { return this; }
@@ -145,6 +227,12 @@ void bind_callbacks(nb::module_& module) {
   bind_interface<IOutputAllocator, OutputAllocator>(
       module, "IOutputAllocator",
       "Define reallocate_output(name, memory, size, alignment) -> int and notify_shape(name, shape).");
+  bind_interface<IDebugListener, DebugListener>(
+      module, "IDebugListener", "Define process_debug_tensor(address, location, type, shape, name, stream).");
+  bind_interface<IErrorRecorder, ErrorRecorder>(module, "IErrorRecorder", "Define report_error(code, description).");
+  bind_interface<IStreamReader, StreamReader>(module, "IStreamReader", "Define read(size) -> bytes.");
+  bind_interface<IStreamReaderV2, StreamReaderV2>(module, "IStreamReaderV2", "Define read(size, stream) -> bytes.");
+  bind_interface<IStreamWriter, StreamWriter>(module, "IStreamWriter", "Define write(data) -> the count written.");
   bind_interface<IInt8Calibrator, Calibrator>(
       module, "IInt8Calibrator",
       "Define get_algorithm(), get_batch_size(), get_batch(names) -> addresses or None, read_calibration_cache() and "

@@ -30,12 +30,8 @@ void bind_tensor(nb::module_& module) {
       .property("dtype", INGOT_PAIR(Type))
       .property("allowed_formats", INGOT_PAIR(AllowedFormats))
       .property("dynamic_range", get_range, set_range)
-      .property("location", &ITensor::getLocation,
-                [](const ITensor& tensor, TensorLocation location) {
-                  if (location != tensor.getLocation()) {
-                    throw nb::value_error("shape inputs are in host memory, and all other tensors on the device");
-                  }
-                })
+      .property("location", INGOT_PAIR(Location))
+      .getter("broadcast_across_batch", &ITensor::getBroadcastAcrossBatch)
       .getter("is_network_input", &ITensor::isNetworkInput)
       .getter("is_network_output", &ITensor::isNetworkOutput)
       .getter("is_shape_tensor", &ITensor::isShapeTensor)
@@ -227,20 +223,55 @@ void bind_movement(nb::module_& module) {
   layer<IUnsqueezeLayer>(module, "IUnsqueezeLayer", LayerType::kUNSQUEEZE);
 }
 
+void bind_recurrent(nb::module_& module) {
+  using Rnn = IRNNv2Layer;
+  auto rnn = layer<Rnn>(module, "IRNNv2Layer", LayerType::kRNN_V2);
+  rnn.getter("num_layers", &Rnn::getLayerCount)
+      .getter("hidden_size", &Rnn::getHiddenSize)
+      .getter("max_seq_length", &Rnn::getMaxSeqLength)
+      .getter("op", &Rnn::getOperation)
+      .property("direction", INGOT_PAIR(Direction))
+      .property("input_mode", INGOT_PAIR(InputMode))
+      .tensor("hidden_state", INGOT_PAIR(HiddenState))
+      .tensor("cell_state", INGOT_PAIR(CellState))
+      .tensor("seq_lengths", INGOT_PAIR(SequenceLengths));
+  const auto per_gate = [&rnn](const std::string& what, auto get, auto set) {
+    const auto read = [get](const Rnn& self, int32_t index, RNNGateType gate, Truth is_w) {
+      return to_array(call_ingot([&] { return (self.*get)(index, gate, is_w); }));
+    };
+    const auto write = [set](nb::pointer_and_handle<Rnn> self, int32_t index, RNNGateType gate, Truth is_w,
+                             const HeldWeights& held) {
+      const Weights lent = lend(nb::getattr(self.h, "_network"), held);
+      call_ingot([&] { (self.p->*set)(index, gate, is_w, lent); });
+    };
+    rnn.unguarded(("get_" + what + "_for_gate").c_str(), read, "layer_index"_a, "gate"_a, "is_w"_a)
+        .unguarded(("set_" + what + "_for_gate").c_str(), write, "layer_index"_a, "gate"_a, "is_w"_a, "weights"_a);
+  };
+  per_gate("weights", &Rnn::getWeightsForGate, &Rnn::setWeightsForGate);
+  per_gate("bias", &Rnn::getBiasForGate, &Rnn::setBiasForGate);
+}
+
 void bind_control(nb::module_& module) {
   layer<IAssertionLayer>(module, "IAssertionLayer", LayerType::kASSERTION).property("message", INGOT_PAIR(Message));
-  layer<IRecurrenceLayer>(module, "IRecurrenceLayer", LayerType::kRECURRENCE);
-  layer<ITripLimitLayer>(module, "ITripLimitLayer", LayerType::kTRIP_LIMIT)
+  ApiClass<ILoopBoundaryLayer, ILayer>(module, "ILoopBoundaryLayer").owner("loop", &ILoopBoundaryLayer::getLoop);
+  ApiClass<IIfConditionalBoundaryLayer, ILayer>(module, "IIfConditionalBoundaryLayer")
+      .owner("conditional", &IIfConditionalBoundaryLayer::getConditional);
+  layer<IAttentionOutputLayer>(module, "IAttentionOutputLayer", LayerType::kATTENTION_OUTPUT)
+      .owner("attention", &IAttentionOutputLayer::getAttention);
+  layer<IRecurrenceLayer, ILoopBoundaryLayer>(module, "IRecurrenceLayer", LayerType::kRECURRENCE);
+  layer<ITripLimitLayer, ILoopBoundaryLayer>(module, "ITripLimitLayer", LayerType::kTRIP_LIMIT)
       .getter("kind", &ITripLimitLayer::getTripLimit);
-  layer<IIteratorLayer>(module, "IIteratorLayer", LayerType::kITERATOR)
+  layer<IIteratorLayer, ILoopBoundaryLayer>(module, "IIteratorLayer", LayerType::kITERATOR)
       .property("axis", INGOT_PAIR(Axis))
       .property("reverse", INGOT_PAIR(Reverse));
-  layer<ILoopOutputLayer>(module, "ILoopOutputLayer", LayerType::kLOOP_OUTPUT)
+  layer<ILoopOutputLayer, ILoopBoundaryLayer>(module, "ILoopOutputLayer", LayerType::kLOOP_OUTPUT)
       .getter("kind", &ILoopOutputLayer::getLoopOutput)
       .property("axis", INGOT_PAIR(Axis));
-  layer<IConditionLayer>(module, "IConditionLayer", LayerType::kCONDITION);
-  layer<IIfConditionalInputLayer>(module, "IIfConditionalInputLayer", LayerType::kCONDITIONAL_INPUT);
-  layer<IIfConditionalOutputLayer>(module, "IIfConditionalOutputLayer", LayerType::kCONDITIONAL_OUTPUT);
+  layer<IConditionLayer, IIfConditionalBoundaryLayer>(module, "IConditionLayer", LayerType::kCONDITION);
+  layer<IIfConditionalInputLayer, IIfConditionalBoundaryLayer>(module, "IIfConditionalInputLayer",
+                                                               LayerType::kCONDITIONAL_INPUT);
+  layer<IIfConditionalOutputLayer, IIfConditionalBoundaryLayer>(module, "IIfConditionalOutputLayer",
+                                                                LayerType::kCONDITIONAL_OUTPUT);
   layer<IPluginV2Layer>(module, "IPluginV2Layer", LayerType::kPLUGIN_V2);
   layer<IPluginV3Layer>(module, "IPluginV3Layer", LayerType::kPLUGIN_V3);
 }
@@ -254,6 +285,7 @@ void bind_layers(nb::module_& module) {
   bind_elementwise(module);
   bind_reductions(module);
   bind_movement(module);
+  bind_recurrent(module);
   bind_control(module);
 }
 

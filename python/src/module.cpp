@@ -1,4 +1,5 @@
 #include <NvInferPlugin.h>
+#include <NvOnnxParser.h>
 #include <ingot/device.h>
 #include <ingot/engine.h>
 #include <ingot/plugin.h>
@@ -41,7 +42,6 @@ void bind_functions(nb::module_& module) {
     const Bytes bytes = bytes_of(data);
     return call_ingot([&] { return writeFile(path, bytes.data(), bytes.size(), logger); });
   };
-  const auto host_address = [](const nb::ndarray<nb::ro, nb::device::cpu>& array) { return address(array.data()); };
   const auto init_plugins = [](nb::handle /*logger*/, const char* space) {
     return call_ingot([&] { return initLibNvInferPlugins(nullptr, space); });
   };
@@ -52,7 +52,7 @@ void bind_functions(nb::module_& module) {
       .def("load_plugin_library", &loadPluginLibrary, "path"_a, "logger"_a, guard)
       .def("init_libnvinfer_plugins", init_plugins, "logger"_a.none(), "namespace"_a)
       .def("write_file", write_file, "path"_a, "data"_a, "logger"_a)
-      .def("host_address", host_address, "array"_a.noconvert());
+      .def("get_nv_onnx_parser_version", [] { return NV_ONNX_PARSER_VERSION; });
 }
 
 }  // namespace
@@ -71,7 +71,10 @@ NB_MODULE(_core, module) {
   bind_layers(module);
   bind_network(module);
   bind_runtime(module);
+  bind_refitter(module);
+  bind_parser(module);
   bind_builder(module);
   bind_device(module);
+  bind_runner(module);
   bind_functions(module);
 }

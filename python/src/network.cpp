@@ -1,6 +1,3 @@
-#include <NvOnnxParser.h>
-#include <nanobind/stl/filesystem.h>
-
 #include "binding.h"
 
 namespace ingot::python {
@@ -25,13 +22,24 @@ auto with_network(NetworkObject network, const Get& get) {
   return nb::typed<nb::object, std::remove_pointer_t<decltype(layer)>>(result);
 }
 
-void bind_control_flow(nb::module_& module) {
+void bind_structures(nb::module_& module) {
   ApiClass<ILoop>(module, "ILoop")
       .property("name", INGOT_PAIR(Name))
       .part("add_trip_limit", &ILoop::addTripLimit, "tensor"_a, "kind"_a)
       .part("add_recurrence", &ILoop::addRecurrence, "initial_value"_a)
       .part("add_iterator", &ILoop::addIterator, "tensor"_a, "axis"_a = 0, "reverse"_a = false)
       .part("add_loop_output", &ILoop::addLoopOutput, "tensor"_a, "kind"_a, "axis"_a = 0);
+  ApiClass<IAttention>(module, "IAttention")
+      .property("name", INGOT_PAIR(Name))
+      .property("causal", INGOT_PAIR(Causal))
+      .property("norm_op", INGOT_PAIR(NormalizationOperation))
+      .property("decomposable", INGOT_PAIR(Decomposable))
+      .tensor("mask", INGOT_PAIR(Mask))
+      .getter("num_inputs", &IAttention::getNbInputs)
+      .getter("num_outputs", &IAttention::getNbOutputs)
+      .part("get_input", &IAttention::getInput, "index"_a)
+      .part("get_output", &IAttention::getOutput, "index"_a)
+      .method("set_input", &IAttention::setInput, "index"_a, "tensor"_a);
   ApiClass<IIfConditional>(module, "IIfConditional")
       .property("name", INGOT_PAIR(Name))
       .part("set_condition", &IIfConditional::setCondition, "condition"_a)
@@ -71,6 +79,10 @@ void bind_weighted_layers(ApiClass<Network>& network) {
     const Weights lent = lend(self.h, weights);
     return with_network(self, [&] { return self.p->addConstant(shape, lent); });
   };
+  const auto add_rnn = [](NetworkObject self, ITensor& input, int32_t layers, int32_t hidden, int32_t steps,
+                          RNNOperation op) {
+    return with_network(self, [&] { return self.p->addRNNv2(input, layers, hidden, steps, op); });
+  };
   const auto set_weights_name = [](Network& self, const HeldWeights& held, const char* name) {
     return call_ingot([&] { return self.setWeightsName(held.weights, name); });
   };
@@ -84,6 +96,7 @@ void bind_weighted_layers(ApiClass<Network>& network) {
       .unguarded("add_fully_connected", add_fully_connected, "input"_a, "num_outputs"_a, "kernel"_a.none(),
                  "bias"_a = nb::none())
       .unguarded("add_constant", add_constant, "shape"_a, "weights"_a)
+      .unguarded("add_rnn_v2", add_rnn, "input"_a, "layer_count"_a, "hidden_size"_a, "max_seq_length"_a, "op"_a)
       .unguarded("set_weights_name", set_weights_name, "weights"_a, "name"_a);
 }
 
@@ -94,14 +107,16 @@ void bind_list_layers(ApiClass<Network>& network) {
   const auto add_einsum = [](Network& self, const Tensors& inputs, const char* equation) {
     return self.addEinsum(inputs.data(), count(inputs), equation);
   };
-  const auto add_plugin_v2 = [](NetworkObject self, const Tensors& inputs, nb::handle object) {
-    IPluginV2& plugin = plugin_v2(object);
-    return with_network(self, [&] { return self.p->addPluginV2(inputs.data(), count(inputs), plugin); });
-  };
   const auto add_plugin_v3 = [](NetworkObject self, const Tensors& inputs, const Tensors& shapes, nb::handle object) {
     IPluginV3& plugin = plugin_v3(self.h, object);
     return with_network(
         self, [&] { return self.p->addPluginV3(inputs.data(), count(inputs), shapes.data(), count(shapes), plugin); });
+  };
+  const auto add_plugin_v2 = [add_plugin_v3](NetworkObject self, const Tensors& inputs, nb::handle object) {
+    using Layer = nb::typed<nb::object, ILayer>;
+    if (nb::hasattr(object, "_as_v3")) return Layer(add_plugin_v3(self, inputs, {}, object.attr("_as_v3")()));
+    IPluginV2& plugin = plugin_v2(object);
+    return Layer(with_network(self, [&] { return self.p->addPluginV2(inputs.data(), count(inputs), plugin); }));
   };
   network.part("add_concatenation", add_concatenation, "inputs"_a)
       .part("add_einsum", add_einsum, "inputs"_a, "equation"_a)
@@ -152,81 +167,25 @@ void bind_plain_layers(ApiClass<Network>& network) {
       .part("add_squeeze", &Network::addSqueeze, "input"_a, "axes"_a)
       .part("add_unsqueeze", &Network::addUnsqueeze, "input"_a, "axes"_a)
       .part("add_assertion", &Network::addAssertion, "condition"_a, "message"_a)
+      .part("add_attention", &Network::addAttention, "query"_a, "key"_a, "value"_a, "norm_op"_a, "causal"_a)
       .part("add_loop", &Network::addLoop)
       .part("add_if_conditional", &Network::addIfConditional);
-}
-
-/// A copy of an IParserError, which the next parse would free.
-struct ParserError {
-  nvonnxparser::ErrorCode code;
-  std::string description;
-  int32_t node;
-  std::string node_name;
-  std::string node_operator;
-};
-
-void bind_parser(nb::module_& module) {
-  using nvonnxparser::IParser;
-  using Code = nvonnxparser::ErrorCode;
-  nb::enum_<Code>(module, "ErrorCode", nb::is_arithmetic())
-      .value("SUCCESS", Code::kSUCCESS)
-      .value("INTERNAL_ERROR", Code::kINTERNAL_ERROR)
-      .value("MEM_ALLOC_FAILED", Code::kMEM_ALLOC_FAILED)
-      .value("MODEL_DESERIALIZE_FAILED", Code::kMODEL_DESERIALIZE_FAILED)
-      .value("INVALID_VALUE", Code::kINVALID_VALUE)
-      .value("INVALID_GRAPH", Code::kINVALID_GRAPH)
-      .value("INVALID_NODE", Code::kINVALID_NODE)
-      .value("UNSUPPORTED_GRAPH", Code::kUNSUPPORTED_GRAPH)
-      .value("UNSUPPORTED_NODE", Code::kUNSUPPORTED_NODE);
-  nb::enum_<nvonnxparser::OnnxParserFlag>(module, "OnnxParserFlag", nb::is_arithmetic())
-      .value("NATIVE_INSTANCENORM", nvonnxparser::OnnxParserFlag::kNATIVE_INSTANCENORM);
-
-  const auto describe = [](const ParserError& error) { return lenient_text(error.description.c_str()); };
-  nb::class_<ParserError>(module, "ParserError")
-      .def("code", [](const ParserError& error) { return error.code; })
-      .def("node", [](const ParserError& error) { return error.node; })
-      .def("node_name", [](const ParserError& error) { return error.node_name; })
-      .def("node_operator", [](const ParserError& error) { return error.node_operator; })
-      .def("desc", describe)
-      .def("__repr__", describe);
-
-  const auto create = [](Network& network, ILogger& logger) {
-    return call_ingot([&] { return created(nvonnxparser::createParser(network, logger)); });
-  };
-  const auto parse = [](IParser& parser, nb::handle model, const std::optional<std::filesystem::path>& path) {
-    const Bytes bytes = bytes_of(model);
-    return call_ingot([&] { return parser.parse(bytes.data(), bytes.size(), path ? path->c_str() : nullptr); });
-  };
-  const auto parse_file = [](IParser& parser, const std::filesystem::path& path) {
-    return parser.parseFromFile(path.c_str(), 0);
-  };
-  const auto get_error = [](const IParser& parser, int32_t index) {
-    const nvonnxparser::IParserError* error = parser.getError(index);
-    if (!error) throw nb::index_error("there is no such error");
-    return ParserError{error->code(), error->desc(), error->node(), error->nodeName(), error->nodeOperator()};
-  };
-  ApiClass<IParser> parser(module, "OnnxParser");
-  parser.type.def(nb::new_(create), "network"_a, "logger"_a, nb::keep_alive<0, 2>(), nb::keep_alive<0, 3>());
-  parser.unguarded("parse", parse, "model"_a, "path"_a = nb::none())
-      .method("parse_from_file", parse_file, "model"_a)
-      .method("supports_operator", &IParser::supportsOperator, "op_name"_a)
-      .getter("num_errors", &IParser::getNbErrors)
-      .method("get_error", get_error, "index"_a)
-      .method("clear_errors", &IParser::clearErrors)
-      .property("flags", INGOT_PAIR(Flags))
-      .method("set_flag", &IParser::setFlag, "flag"_a)
-      .method("clear_flag", &IParser::clearFlag, "flag"_a)
-      .method("get_flag", &IParser::getFlag, "flag"_a);
-  allow_with(parser.type);
 }
 
 }  // namespace
 
 void bind_network(nb::module_& module) {
-  bind_control_flow(module);
+  bind_structures(module);
 
   const auto get_layer = [](NetworkObject self, int32_t index) {
-    return with_network(self, [&] { return self.p->getLayer(index); });
+    ILayer* layer = call_ingot([&] { return self.p->getLayer(index); });
+    if (!layer) return nb::typed<nb::object, ILayer>(nb::none());
+    // An object of its own, never the one that add_* returned; layers.py says why.
+    const nb::object known = nb::cast(layer, nb::rv_policy::reference_internal, self.h);
+    const nb::object listed = nb::inst_reference(known.type(), nb::inst_ptr<void>(known), self.h);
+    listed.attr("_network") = self.h;
+    listed.attr("_is_listed") = true;
+    return nb::typed<nb::object, ILayer>(listed);
   };
   const auto get_item = [get_layer](NetworkObject self, int32_t index) {
     return get_layer(self, checked_index(index, self.p->getNbLayers()));
@@ -245,6 +204,12 @@ void bind_network(nb::module_& module) {
       .method("mark_output", &Network::markOutput, "tensor"_a)
       .method("unmark_output", &Network::unmarkOutput, "tensor"_a)
       .method("mark_output_for_shapes", &Network::markOutputForShapes, "tensor"_a)
+      .method("unmark_output_for_shapes", &Network::unmarkOutputForShapes, "tensor"_a)
+      .method("mark_debug", &Network::markDebug, "tensor"_a)
+      .method("unmark_debug", &Network::unmarkDebug, "tensor"_a)
+      .method("is_debug_tensor", &Network::isDebugTensor, "tensor"_a)
+      .getter("has_explicit_precision", &Network::hasExplicitPrecision)
+      .error_recorder()
       .unguarded("get_layer", get_layer, "index"_a)
       .unguarded("__getitem__", get_item)
       .method("__len__", &Network::getNbLayers)
@@ -253,7 +218,6 @@ void bind_network(nb::module_& module) {
   bind_weighted_layers(network);
   bind_list_layers(network);
   bind_plain_layers(network);
-  bind_parser(module);
 }
 
 }  // namespace ingot::python

@@ -236,7 +236,7 @@ class Plugin : public IPluginV3, public IPluginV3OneCore, public IPluginV3OneBui
   }
   IPluginV3* attachToContext(IPluginResourceContext*) override {
     const Gil gil;
-    return adapt(call<nb::object>(kRUNTIME, "attach_to_context", nb::none()));
+    return adapt(call<nb::object>(kRUNTIME, "attach_to_context", python_class("plugins", "IPluginResourceContext")()));
   }
   const PluginFieldCollection* getFieldsToSerialize() override {
     const Gil gil;
@@ -286,7 +286,8 @@ class Creator : public IPluginCreatorV3One {
   const PluginFieldCollection* getFieldNames() override { return field_names_; }
   IPluginV3* createPlugin(const char* layer, const PluginFieldCollection* fields, TensorRTPhase phase) override {
     const Gil gil;
-    return adapt(creator_->attr("create_plugin")(layer, to_python(fields), phase));
+    const char* method = nb::hasattr(*creator_, "_create_v3") ? "_create_v3" : "create_plugin";
+    return adapt(creator_->attr(method)(layer, to_python(fields), phase));
   }
 
   Reference creator_;
@@ -380,7 +381,7 @@ void bind_native_plugins(nb::module_& module) {
     const PluginFieldCollection* native = fields.assign(collection);
     return call_ingot([&] { return own(self.createPlugin(name, native, phase)); });
   };
-  bind_native_creator<IPluginCreator>(module, "IPluginCreator")
+  bind_native_creator<IPluginCreator>(module, "NativePluginCreator")
       .unguarded("create_plugin", create_v2, "name"_a, "field_collection"_a)
       .unguarded("deserialize_plugin", deserialize_v2, "name"_a, "serialized_plugin"_a);
   bind_native_creator<IPluginCreatorV3One>(module, "NativePluginCreatorV3One")
@@ -421,15 +422,21 @@ void bind_registry(nb::module_& module) {
       .unguarded("get_creator", get_creator, "name"_a, "version"_a, "namespace"_a = "")
       .unguarded("get_plugin_creator", get_creator, "type"_a, "version"_a, "plugin_namespace"_a = "")
       .method("load_library", load_library, "plugin_path"_a)
+      .method(
+          "deregister_library", [](Registry& self, Address handle) { self.deregisterLibrary(pointer(handle)); },
+          "handle"_a)
+      .hint("parent_search_enabled", true)
+      .error_recorder()
       .type.def_prop_ro("all_creators", list_creators)
       .def_prop_ro("plugin_creator_list", list_creators);
-  module.def("get_plugin_registry", &::getPluginRegistry, nb::rv_policy::reference);
+  module.def("get_plugin_registry", &::getPluginRegistry, nb::rv_policy::reference)
+      .def("get_builder_plugin_registry", &getBuilderPluginRegistry, "capability"_a, nb::rv_policy::reference);
 }
 
 }  // namespace
 
 IPluginV2& plugin_v2(nb::handle plugin) {
-  if (!nb::isinstance<NativePluginV2>(plugin)) throw nb::type_error("the plugin must come from an IPluginCreator");
+  if (!nb::isinstance<NativePluginV2>(plugin)) throw nb::type_error("the plugin is not an IPluginV2");
   return *nb::cast<NativePluginV2&>(plugin).plugin;
 }
 

@@ -1,6 +1,5 @@
 #include <ingot/engine.h>
 #include <nanobind/stl/filesystem.h>
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/variant.h>
 
 #include "binding.h"
@@ -53,6 +52,10 @@ void bind_legacy_engine(ApiClass<Engine>& engine) {
   by_binding("get_binding_shape", &Engine::getBindingDimensions);
   by_binding("get_binding_dtype", &Engine::getBindingDataType);
   by_binding("get_binding_format", &Engine::getBindingFormat);
+  by_binding("get_binding_format_desc", &Engine::getBindingFormatDesc);
+  by_binding("get_binding_vectorized_dim", &Engine::getBindingVectorizedDim);
+  by_binding("get_binding_bytes_per_component", &Engine::getBindingBytesPerComponent);
+  by_binding("get_binding_components_per_element", &Engine::getBindingComponentsPerElement);
   by_binding("get_location", &Engine::getLocation);
   by_binding("binding_is_input", &Engine::bindingIsInput);
   by_binding("is_shape_binding", &Engine::isShapeBinding);
@@ -96,6 +99,16 @@ void bind_engine(ApiClass<Engine>& engine) {
       .getter("device_memory_size", &Engine::getDeviceMemorySize)
       .getter("device_memory_size_v2", &Engine::getDeviceMemorySizeV2)
       .getter("profiling_verbosity", &Engine::getProfilingVerbosity)
+      .getter("engine_capability", &Engine::getEngineCapability)
+      .getter("hardware_compatibility_level", &Engine::getHardwareCompatibilityLevel)
+      .getter("streamable_weights_size", &Engine::getStreamableWeightsSize)
+      .getter("weight_streaming_scratch_memory_size", &Engine::getWeightStreamingScratchMemorySize)
+      .property("weight_streaming_budget_v2", INGOT_PAIR(WeightStreamingBudgetV2))
+      .error_recorder()
+      .method("get_weight_streaming_automatic_budget", &Engine::getWeightStreamingAutomaticBudget)
+      .method("get_aliased_input_tensor", &Engine::getAliasedInputTensor, "name"_a)
+      .method("is_debug_tensor", &Engine::isDebugTensor, "name"_a)
+      .method("get_device_memory_size_for_profile", &Engine::getDeviceMemorySizeForProfile, "profile_index"_a)
       .method("serialize", &Engine::serialize)
       .factory("create_execution_context", &Engine::createExecutionContext,
                "strategy"_a = ExecutionContextAllocationStrategy::kSTATIC)
@@ -136,7 +149,13 @@ void bind_legacy_context(ApiClass<Context>& context) {
     }
     return self.setInputShapeBinding(binding, values.data());
   };
-  context.method("execute", execute, "batch_size"_a = 1, "bindings"_a = Addresses())
+  const auto get_shape = [](const Context& self, int32_t binding) {
+    const Dims shape = self.getEngine().getBindingDimensions(binding);
+    std::vector<int32_t> values(shape.nbDims > 0 ? std::max<int64_t>(shape.d[0], 0) : 1);
+    return self.getShapeBinding(binding, values.data()) ? values : std::vector<int32_t>();
+  };
+  context.method("get_shape", get_shape, "binding"_a)
+      .method("execute", execute, "batch_size"_a = 1, "bindings"_a = Addresses())
       .method("execute_async", execute_async, "batch_size"_a = 1, "bindings"_a = Addresses(), "stream_handle"_a = 0)
       .method("execute_async_v2", execute_async_v2, "bindings"_a, "stream_handle"_a)
       .method("set_binding_shape", &Context::setBindingDimensions, "binding"_a, "shape"_a)
@@ -183,6 +202,12 @@ void bind_context(nb::module_& module) {
       .property("debug_sync", INGOT_PAIR(DebugSync))
       .property("enqueue_emits_profile", INGOT_PAIR(EnqueueEmitsProfile))
       .property("active_optimization_profile", INGOT_PAIR(OptimizationProfile))
+      .property(
+          "device_memory", [](const Context&) { return Address{0}; },
+          [](Context& self, Address memory) { self.setDeviceMemory(pointer(memory)); })
+      .hint("persistent_cache_limit", size_t{0})
+      .hint("nvtx_verbosity", ProfilingVerbosity::kLAYER_NAMES_ONLY)
+      .error_recorder()
       .borrowed("profiler", &Context::getProfiler, &Context::setProfiler)
       .getter("engine", [](const Context& self) { return &self.getEngine(); })
       .getter("all_binding_shapes_specified", &Context::allInputDimensionsSpecified)
@@ -201,6 +226,14 @@ void bind_context(nb::module_& module) {
       .method("set_device_memory", set_memory, "memory"_a, "size"_a)
       .method("update_device_memory_size_for_shapes", &Context::updateDeviceMemorySizeForShapes)
       .method("set_input_consumed_event", set_event, "event"_a)
+      .method("get_input_consumed_event", [](const Context& self) { return address(self.getInputConsumedEvent()); })
+      .method(
+          "set_aux_streams", [](Context&, const std::vector<Address>&) {}, "aux_streams"_a)
+      .method("set_debug_listener", &Context::setDebugListener, "listener"_a.none(), nb::keep_alive<1, 2>())
+      .method("get_debug_listener", &Context::getDebugListener, nb::rv_policy::reference)
+      .method("set_tensor_debug_state", &Context::setTensorDebugState, "name"_a, "flag"_a)
+      .method("set_all_tensors_debug_state", &Context::setAllTensorsDebugState, "flag"_a)
+      .method("get_debug_state", &Context::getDebugState, "name"_a)
       .method("execute_v2", execute_v2, "bindings"_a)
       .method("execute_async_v3", execute_async_v3, "stream_handle"_a)
       .method("report_to_profiler", &Context::reportToProfiler)
@@ -211,41 +244,6 @@ void bind_context(nb::module_& module) {
   allow_with(context.type);
 }
 
-void bind_refitter(nb::module_& module) {
-  const auto create = [](Engine& engine, ILogger& logger) {
-    return call_ingot([&] { return created(createInferRefitter(engine, logger)); });
-  };
-  const auto get_all_weights = [](IRefitter& self) {
-    std::vector<const char*> names(self.getAllWeights(0, nullptr));
-    self.getAllWeights(static_cast<int32_t>(names.size()), names.data());
-    return std::vector<std::string>(names.begin(), names.end());
-  };
-  const auto get_all = [](IRefitter& self) {
-    std::vector<const char*> layers(self.getAll(0, nullptr, nullptr));
-    std::vector<WeightsRole> roles(layers.size());
-    self.getAll(static_cast<int32_t>(layers.size()), layers.data(), roles.data());
-    return std::pair(std::vector<std::string>(layers.begin(), layers.end()), roles);
-  };
-  const auto set_named_weights = [](IRefitter& self, const char* name, const HeldWeights& held) {
-    return self.setNamedWeights(name, held.weights);
-  };
-  const auto set_weights = [](IRefitter& self, const char* layer, WeightsRole role, const HeldWeights& held) {
-    return self.setWeights(layer, role, held.weights);
-  };
-  using Names = std::vector<std::string>;
-  ApiClass<IRefitter> refitter(module, "Refitter");
-  refitter.type.def(nb::new_(create), "engine"_a, "logger"_a, nb::keep_alive<0, 2>(), nb::keep_alive<0, 3>());
-  refitter.method("get_all_weights", get_all_weights)
-      .method("get_all", get_all)
-      .method("get_missing_weights", [](const IRefitter&) { return Names(); })
-      .method("get_missing", [](const IRefitter&) { return std::pair(Names(), std::vector<WeightsRole>()); })
-      .method("set_named_weights", set_named_weights, "name"_a, "weights"_a)
-      .method("set_weights", set_weights, "layer_name"_a, "role"_a, "weights"_a)
-      .method("unset_named_weights", &IRefitter::unsetNamedWeights, "weights_name"_a)
-      .method("refit_cuda_engine", &IRefitter::refitCudaEngine);
-  allow_with(refitter.type);
-}
-
 }  // namespace
 
 void bind_runtime(nb::module_& module) {
@@ -254,10 +252,10 @@ void bind_runtime(nb::module_& module) {
   bind_context(module);
   ApiClass<IEngineInspector>(module, "EngineInspector")
       .borrowed("execution_context", &IEngineInspector::getExecutionContext, &IEngineInspector::setExecutionContext)
+      .error_recorder()
       .method("get_layer_information", &IEngineInspector::getLayerInformation, "layer_index"_a, "format"_a)
       .method("get_engine_information", &IEngineInspector::getEngineInformation, "format"_a);
   bind_engine(engine);
-  bind_refitter(module);
 
   const auto create = [](ILogger& logger) { return call_ingot([&] { return created(createInferRuntime(logger)); }); };
   const auto deserialize = [](IRuntime& self, nb::handle serialized) {
@@ -267,14 +265,22 @@ void bind_runtime(nb::module_& module) {
   const auto load = [](IRuntime& self, const std::filesystem::path& path) { return loadEngine(self, path.c_str()); };
   ApiClass<IRuntime> runtime(module, "Runtime");
   runtime.type.def(nb::new_(create), "logger"_a, nb::keep_alive<0, 2>());
-  runtime.unguarded("deserialize_cuda_engine", deserialize, "serialized_engine"_a, nb::keep_alive<0, 1>())
+  runtime
+      .factory("deserialize_cuda_engine", nb::overload_cast<IStreamReader&>(&IRuntime::deserializeCudaEngine),
+               "stream_reader"_a)
+      .factory("deserialize_cuda_engine", nb::overload_cast<IStreamReaderV2&>(&IRuntime::deserializeCudaEngine),
+               "stream_reader_v2"_a)
+      .unguarded("deserialize_cuda_engine", deserialize, "serialized_engine"_a, nb::keep_alive<0, 1>())
       .factory("load_engine", load, "path"_a, "Ingot only. Spares a copy of the file in host memory.")
       .method("get_plugin_registry", &IRuntime::getPluginRegistry, nb::rv_policy::reference)
       .borrowed(
           "gpu_allocator", [](const IRuntime&) -> IGpuAllocator* { return nullptr; }, &IRuntime::setGpuAllocator)
       .property("DLA_core", INGOT_PAIR(DLACore))
-      .property(
-          "engine_host_code_allowed", [](const IRuntime&) { return true; }, &IRuntime::setEngineHostCodeAllowed)
+      .property("engine_host_code_allowed", INGOT_PAIR(EngineHostCodeAllowed))
+      .hint("max_threads", 1)
+      .hint("temporary_directory", std::string())
+      .hint("tempfile_control_flags", TempfileControlFlags{0})
+      .error_recorder()
       .getter("num_DLA_cores", &IRuntime::getNbDLACores)
       .getter("logger", &IRuntime::getLogger);
   allow_with(runtime.type);

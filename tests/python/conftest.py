@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from checkout import BUILD, ROOT
+from checkout import BUILD, ENV, IS_PACKED, ROOT
 
 
 @pytest.fixture
@@ -24,6 +24,8 @@ def run_python():
         # The source folder comes last, where it adds only the package `tensorrt`.
         path = os.pathsep.join(map(str, [BUILD / "python", ROOT / "python"]))
         environment = os.environ | {"PYTHONPATH": path}
+        if not IS_PACKED:  # Only packages have a private libstdc++, and PyTorch would load the system's older one.
+            environment["LD_PRELOAD"] = str(ENV / "lib/libstdc++.so.6")
         result = subprocess.run(
             [sys.executable, "-c", code], cwd=folder, env=environment, capture_output=True, text=True, timeout=300
         )

@@ -40,6 +40,21 @@ def test_work_is_ordered_on_the_current_stream():
 
 
 @pytest.mark.gpu
+def test_calls_can_be_captured_in_graphs(digits_model):
+    torch = pytest.importorskip("torch")
+    engine = ingotrt.build(digits_model, shapes={"tensorX": [(1, 1, 28, 28), (2, 1, 28, 28), (4, 1, 28, 28)]})
+    captured = []
+    for batch in (1, 4):
+        x, graph = torch.zeros(batch, 1, 28, 28, device="cuda"), torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            captured.append((graph, x, engine(x)))
+    for graph, x, y in captured:
+        x.uniform_()
+        graph.replay()
+        assert torch.equal(y, engine(x))
+
+
+@pytest.mark.gpu
 def test_shapes_that_depend_on_data_on_the_gpu():
     torch = pytest.importorskip("torch")
     engine = ingotrt.build(onnx_model("g (float[4] x) => (int64[1, n] y) { y = NonZero(x) }"))
@@ -61,6 +76,20 @@ def test_cupy_in_cupy_out(tokens):
     with cupy.cuda.Stream(non_blocking=True):
         total = tokens(**{name: cupy.asfortranarray(cupy.asarray(x)) for name, x in INPUTS.items()})["total"]
         assert_array_equal(total.get(), tokens(**INPUTS)["total"])
+
+
+@pytest.mark.gpu
+def test_cupy_captures_a_call():
+    cupy = pytest.importorskip("cupy")
+    engine = ingotrt.build(onnx_model("g (float[4] x) => (float[4] y) { y = Neg(x) }"))
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        x = cupy.zeros(4, np.float32)
+        stream.begin_capture()
+        y = engine(x)
+        graph = stream.end_capture()
+        x += 3
+        graph.launch(stream)
+        assert y.tolist() == [-3] * 4
 
 
 @pytest.mark.gpu

@@ -94,3 +94,71 @@ def test_stock_plugin(client):
     count, kept = run(client.build().create_execution_context(), boxes, scores)
     assert count.tolist() == [[2]]
     assert_array_equal(kept[0, :2], boxes[0, [0, 2]])
+
+
+class Shift(trt.IPluginV2DynamicExt):
+    plugin_type = "Shift"
+
+    def __init__(self, scalar):
+        trt.IPluginV2DynamicExt.__init__(self)
+        self.scalar = scalar
+
+    def get_output_datatype(self, index, input_types):
+        return trt.float32
+
+    def get_output_dimensions(self, index, inputs, builder):
+        return trt.DimsExprs(inputs[0])
+
+    def supports_format_combination(self, pos, in_out, num_inputs):
+        return in_out[pos].type == trt.float32 and in_out[pos].format == trt.TensorFormat.LINEAR
+
+    def serialize(self):
+        return str(self.scalar)
+
+    def configure_plugin(self, inp, out):
+        self.rows = inp[0].desc.dims[0]
+
+    def initialize(self):
+        self.addend = np.float32(self.scalar)
+
+    def enqueue_on_host(self, input_desc, output_desc, inputs, outputs, workspace):
+        floats_at(outputs[0], output_desc[0])[:] = floats_at(inputs[0], input_desc[0]) + self.addend * self.rows
+
+
+class ShiftCreator(trt.IPluginCreator):
+    name = "Shift"
+    field_names = Creator.field_names
+
+    def create_plugin(self, name, fields):
+        return Shift(float(fields[0].data[0]))
+
+    def deserialize_plugin(self, name, data):
+        return Shift(float(data))
+
+
+def test_a_v2_plugin_from_onnx_and_by_hand(client):
+    registry, creator = trt.get_plugin_registry(), ShiftCreator()
+    assert registry.register_creator(creator, "")
+    assert registry.get_plugin_creator("Shift", "1") is creator
+    client.parse(onnx_model("g (float[2, 3] x) => (float[2, 3] y) { y = test.Shift<scalar = 1.5>(x) }"))
+    engine = client.build(client.network.add_plugin_v2([client.network.get_output(0)], Shift(0.25)))
+    assert_array_equal(run(engine.create_execution_context(), X), [X + 3, X + 3.5])
+    assert registry.deregister_creator(creator)
+
+
+def test_plugins_share_a_resource_until_the_last_lets_go():
+    released = []
+
+    class Resource(trt.IPluginResource):
+        def clone(self):
+            return Resource()
+
+        def release(self):
+            released.append(self)
+
+    registry = trt.get_plugin_registry()
+    shared = registry.acquire_plugin_resource("key", Resource())
+    assert registry.acquire_plugin_resource("key", Resource()) is shared
+    assert (registry.release_plugin_resource("key"), released) == (0, [])
+    assert (registry.release_plugin_resource("key"), released) == (0, [shared])
+    assert registry.release_plugin_resource("key") != 0

@@ -1,6 +1,7 @@
 """build, load and Engine, on the default device: the GPU where there is one."""
 
 import gc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -46,6 +47,28 @@ def test_fp16_reads_a_seven_and_keeps_a_timing_cache(digits_model, tmp_path):
         engine = ingotrt.build(digits_model, shapes=DIGIT_SHAPES, fp16=True, timing_cache=tmp_path / "cache")
         assert engine(np.load(digits_model.with_name("seven.npy"))).argmax() == 7
         assert (tmp_path / "cache").stat().st_size > 0
+
+
+def test_int8_from_samples(digits, digits_model):
+    seven = np.load(digits_model.with_name("seven.npy"))
+    samples = (np.roll(seven, (shift, -shift), (2, 3)) for shift in range(-4, 4))
+    logits = ingotrt.build(digits_model, shapes=DIGIT_SHAPES, int8=True, samples=samples)(seven)
+    assert logits.argmax() == 7
+    assert np.linalg.norm(logits - digits(seven)) < 0.1 * np.linalg.norm(logits)  # The default budget.
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"int8": True, "samples": []}, "no samples"),
+        ({"int8": True, "samples": [{"image": images(1)}]}, "names tensorX"),
+        ({"int8": True, "samples": [images(2), images(1)]}, "one shape"),
+        ({"samples": [images(1)]}, "int8=True"),
+    ],
+)
+def test_bad_samples_say_why(digits_model, options, message):
+    with pytest.raises(ingotrt.Error, match=message):
+        ingotrt.build(digits_model, shapes=DIGIT_SHAPES, **options)
 
 
 def test_outputs_are_never_overwritten(digits):
@@ -139,11 +162,50 @@ def test_shapes_that_depend_on_data():
     assert [y.tolist() for y in results] == [[[1, 3, 4]], [[]], [list(range(6))]]
 
 
+def test_shapes_that_depend_on_data_and_on_a_shape_tensor():
+    model = onnx_model("g (float[6] x, int64[1] size) => (int64[1, n] y) { all = Expand(x, size) y = NonZero(all) }")
+    engine = ingotrt.build(model, shapes={"size": [6]})
+    assert [engine([1] * count + [0] * (6 - count), [6]).shape for count in (1, 6, 0)] == [(1, 1), (1, 6), (1, 0)]
+    assert engine.output_shapes([0] * 6, [6]) == [(1, -1)]
+
+
 def test_shape_tensor_input():
     model = onnx_model("g (float[1] x, int64[2] size) => (float[a, b] y) { y = Expand(x, size) }")
     engine = ingotrt.build(model, shapes={"size": [(1, 1), (2, 2), (5, 5)]})
     for size in ([2, 3], [5, 1]):
         assert_array_equal(engine([7], size), np.full(size, 7))
+
+
+def test_the_first_profile_that_fits_is_used(capsys):
+    logger = ingotrt.Logger()
+    builder = ingotrt.Builder(logger)
+    network, config = builder.create_network(), builder.create_builder_config()
+    model = onnx_model("g (float[n] x, int64[2] size) => (float[a, b] y) { y = Expand(x, size) }")
+    assert ingotrt.OnnxParser(network, logger).parse(model)
+    for width, low, high in ((2, 1, 2), (2, 3, 9), (5, 1, 9)):
+        profile = builder.create_optimization_profile()
+        profile.set_shape("x", *[(width,)] * 3)
+        profile.set_shape_input("size", (low, width), (low, width), (high, width))
+        config.add_optimization_profile(profile)
+    engine = ingotrt.Engine(builder.build_engine_with_config(network, config))
+    for size in ((7, 2), (4, 5), (1, 2)):
+        assert_array_equal(engine(np.arange(size[1]), size), np.broadcast_to(np.arange(size[1]), size))
+    with pytest.raises(ingotrt.Error, match="has the cause"):
+        engine([1, 2], (10, 2))
+    assert "'size' has values [10, 2]" in capsys.readouterr().err
+
+
+def test_a_call_keeps_no_array_alive(digits):
+    x = images(1)
+    references = [weakref.ref(x), weakref.ref(digits(x))]
+    del x
+    assert [reference() for reference in references] == [None, None]
+
+
+def test_bfloat16():
+    bfloat16 = pytest.importorskip("ml_dtypes").bfloat16
+    engine = ingotrt.build(onnx_model("g (bfloat16[2] x) => (bfloat16[2] y) { y = Neg(x) }"))
+    assert engine(np.array([1, 2], bfloat16)).tolist() == engine([1.0, 2.0]).tolist() == [-1, -2]
 
 
 def test_scalars():
