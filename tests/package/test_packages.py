@@ -1,43 +1,17 @@
-"""The installed tree and the wheels, used away from the checkout with none of its tools in reach."""
+"""The archive, the installed tree and the wheels, used away from the checkout with none of its tools in reach."""
 
-import os
-import shutil
 import subprocess
-import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
+from package_support import assert_classifies, needs_release, output_of, system_tool
 
 from checkout import BUILD, DEPS, ENV, ROOT
+from package import NVRTC
 
-pytestmark = [
-    pytest.mark.checkout,
-    pytest.mark.skipif(BUILD.name != "release", reason="only the release preset is packaged"),
-]
+pytestmark = needs_release
 
 CLIENT = Path(__file__).parent / "client"
-SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
-
-
-def output_of(*command, **variables):
-    environment = {"PATH": SYSTEM_PATH, "INGOT_CACHE_DIR": os.environ["INGOT_CACHE_DIR"]} | variables
-    result = subprocess.run(command, cwd="/", env=environment, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
-
-
-def system_tool(name):
-    return shutil.which(name, path=SYSTEM_PATH) or pytest.skip(f"needs the system's {name}")
-
-
-@pytest.fixture(scope="module")
-def prefix(tmp_path_factory):
-    """Installed twice in one place, as in an upgrade, and then moved to another."""
-    folder = tmp_path_factory.mktemp("install")
-    for _ in range(2):
-        subprocess.run([ROOT / "dev", "install", folder / "first"], check=True)
-    return (folder / "first").rename(folder / "moved")
 
 
 def test_nothing_is_loaded_from_the_checkout(prefix):
@@ -90,24 +64,30 @@ def test_an_installed_tensorrt_is_left_alone(tmp_path):
     assert (tmp_path / "include/NvInfer.h").read_text() == "another's"
 
 
-def test_wheels(digits_model, tmp_path):
-    subprocess.run([ROOT / "dev", "wheel", "--python=3.12", tmp_path], check=True)
-    wheels = list(tmp_path.glob("*.whl"))
+def test_an_installed_tree_can_be_upgraded_and_moved(digits_model, tmp_path):
+    for _ in range(2):
+        subprocess.run([ROOT / "dev", "install", tmp_path / "first"], check=True)
+    moved = (tmp_path / "first").rename(tmp_path / "moved")
+    assert "&&&& PASSED" in output_of(moved / "bin/trtexec", f"--onnx={digits_model}", "--duration=0")
+
+
+def test_wheels(wheels, python, digits_model):
     assert len(wheels) == 2 and sum(wheel.stat().st_size for wheel in wheels) < 60e6
+    assert_classifies(python, "tensorrt", digits_model)
 
-    # The environment borrows NumPy alone, so that the test needs no network.
-    output_of(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
-    python = tmp_path / "venv/bin/python"
-    output_of(sys.executable, "-m", "pip", "--python", python, "install", "--no-index", "--no-deps", *wheels)
-    (site,) = tmp_path.glob("venv/lib/python3.*/site-packages")
-    for folder in Path(np.__file__).parents[1].glob("numpy*"):
-        (site / folder.name).symlink_to(folder)
 
-    assert "&&&& PASSED" in output_of(
-        python.with_name("trtexec"), f"--onnx={digits_model}", "--device=cpu", "--duration=0"
+def test_a_wheel_finds_nvrtc_where_pip_puts_it(python, digits_model, tmp_path):
+    (site,) = python.parents[1].glob("lib/python3.*/site-packages")
+    folder = site / "nvidia/cu13/lib"
+    folder.mkdir(parents=True)
+    for library in NVRTC:
+        output_of(
+            ENV / "bin/patchelf", "--remove-rpath", library, "--output", folder / library.name
+        )  # As in the wheel.
+    flags = [f"--onnx={digits_model}", "--targetArch=sm_90", "--skipInference"]
+    empty_cache = {"INGOT_CACHE_DIR": tmp_path}
+    loaded = output_of(
+        "bash", "-c", '"$@" 2>&1', "-", python.with_name("trtexec"), *flags, LD_DEBUG="files", **empty_cache
     )
-    classify = f"""import numpy, tensorrt
-tensorrt.set_device("cpu")
-engine = tensorrt.build("{digits_model}", shapes={{"tensorX": (1, 1, 28, 28)}})
-print(engine(numpy.load("{digits_model.with_name("seven.npy")}")).argmax())"""
-    assert output_of(python, "-c", classify) == "7\n"
+    assert "&&&& PASSED" in loaded
+    assert all(f"nvidia/cu13/lib/{library.name}" in loaded for library in NVRTC)
