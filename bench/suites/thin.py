@@ -60,12 +60,20 @@ def working_peers(case: Case) -> dict[str, Function]:
     return peers
 
 
-def measure(name: str, case: Case, seconds: float) -> Result:
-    engine = ingotrt.build(case.model(), fp16=case.fp16)
+def measure(name: str, case: Case, seconds: float, level: int) -> Result:
+    engine = ingotrt.build(case.model(), fp16=case.fp16, optimization_level=level)
 
     def infer() -> Tensor:
         output: Tensor = engine.infer(case.inputs)[case.outputs[0]]
         return output
+
+    context, buffers = engine.native.create_execution_context(), case.inputs | engine.infer(case.inputs)
+    addresses = [buffers[tensor].data_ptr() for tensor in engine.native]
+
+    def enqueue() -> Tensor:
+        if not context.enqueue(addresses, torch.cuda.current_stream().cuda_stream):
+            raise RuntimeError("the engine refused to run")
+        return buffers[case.outputs[0]]
 
     def time_us(function: Function) -> float:
         return 1e3 * median_ms(Calls(function) if case.waits else capture(function)[0], seconds)
@@ -75,13 +83,14 @@ def measure(name: str, case: Case, seconds: float) -> Result:
     error = float((actual - expected).norm() / expected.norm()) if actual.shape == expected.shape else float("inf")
     if case.is_memory_bound:
         peers = {"copy": copy_of([*case.inputs.values(), actual])}
-    return Result(name, time_us(infer), {key: time_us(peer) for key, peer in peers.items()}, error)
+    return Result(name, time_us(infer if case.waits else enqueue), {key: time_us(peer) for key, peer in peers.items()}, error)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("cases", nargs="*", metavar="CASE", default=[""], help=f"beginnings of: {', '.join(cases(compiles=False))}")
     add("--compile", action="store_true", help="also time the decoding step under torch.compile, which takes a minute")
+    add("--level", type=int, default=3, help="the builder's optimization level (default: 3)")
     add("--verbose", action="store_true", help="log the time of every tactic")
 
 
@@ -103,7 +112,7 @@ def run(args: argparse.Namespace, bench: Bench) -> bool:
     for name in names:
         torch.manual_seed(0)
         try:
-            results.append(measure(name, known[name](), args.seconds))
+            results.append(measure(name, known[name](), args.seconds, args.level))
             report(" ".join(results[-1].row()))
         except RuntimeError as error:
             report(f"{name}: FAILED: {error}")

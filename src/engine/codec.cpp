@@ -267,7 +267,7 @@ void validate(const Plan& plan, const Program& program, const Step& step) {
               (step.workspace.buffer < 0 || exists(step.workspace)),
           "a step's operands are not in the plan's buffers");
   const Node* core = step.problem.core();
-  const size_t regions = core ? core->op.regions().size() : 0;
+  const size_t regions = core && !step.runs_on_device() ? core->op.regions().size() : 0;
   require(step.regions.size() == regions, "a step lacks its regions");
   for (const Program& region : step.regions) validate(plan, region);
 }

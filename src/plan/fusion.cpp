@@ -63,6 +63,7 @@ Fusion::Fusion(const Graph& graph, const Uses& uses, const FusionRules& rules)
   };
   for (const Node* core : cores) {
     const std::vector<const Node*> block = rules.fused_block(*core, uses);
+    nodes_[core->id].is_one_kernel = core->op.is<Loop>() && !block.empty();
     if (!block.empty() && std::ranges::none_of(block, is_taken)) grow_epilogue(block);
   }
   for (const Node* core : cores) {
@@ -84,7 +85,7 @@ bool Fusion::heads_kernel(const Node& node) const {
 }
 
 void Fusion::find_storage(const Node& node) {
-  if (node.results.size() != 1 || is_run_by_runtime(node.op) || node.op.is<Input, Constant>()) return;
+  if (node.results.size() != 1 || is_run_by_runtime(node) || node.op.is<Input, Constant>()) return;
   Decision& decision = nodes_[node.id];
   const DType dtype = node.results[0].dtype;
   if (node.op.is<Cast>()) {
@@ -104,7 +105,7 @@ void Fusion::find_storage(const Node& node) {
 /// Follows elementwise readers in the graph's order, and keeps the longest run that only its last node leaves.
 void Fusion::grow_epilogue(std::vector<const Node*> members) {
   const Node& core = *members.front();
-  if (core.results.size() != 1 || is_run_by_runtime(core.op)) return;
+  if (core.results.size() != 1 || is_run_by_runtime(core)) return;
   std::map<int, const Node*> waiting;
   size_t length = members.size();
   while (members.size() <= kMaxEpilogueNodes && !uses_.is_output(members.back()->result())) {
@@ -202,7 +203,7 @@ Fusion::Demand Fusion::demand_on_input(const Node& node, int input) const {
   if (decision.core) {
     if (node.op.is<Map>() && decodes_bytes(*node.inputs[input].node)) return {false, decision.core->id, elements};
     const bool inlines =
-        decision.core == &node && is_core(node.op) && !is_run_by_runtime(node.op) && rules_.takes_prologue(node, input);
+        decision.core == &node && is_core(node.op) && !is_run_by_runtime(node) && rules_.takes_prologue(node, input);
     return inlines ? Demand{false, node.id, elements} : Demand{.in_memory = true};
   }
   Demand demand = decision.stored ? Demand{false, node.id, typical_count(node)} : decision.demand;

@@ -22,6 +22,10 @@ class Fusion {
   bool is_stored(const Node& node) const { return nodes_[node.id].stored; }
   /// The node itself if it heads a kernel, or the core in whose epilogue it is. Null for other nodes.
   const Node* core_of(const Node& node) const { return nodes_[node.id].core; }
+  /// As for its operator, but for a Loop that the back end claims as a fused block, to run it as one kernel.
+  bool is_run_by_runtime(const Node& node) const {
+    return ingot::is_run_by_runtime(node.op) && !nodes_[node.id].is_one_kernel;
+  }
   /// A later stored node that the same step writes, or null.
   const Node* written_with(const Node& node) const { return nodes_[node.id].written_with; }
   /// Whether the node only re-reads its operand's memory, if that is in memory: a view, or a cast to or from storage.
@@ -45,6 +49,7 @@ class Fusion {
   struct Decision {
     bool stored = false;
     bool passes_through = false;
+    bool is_one_kernel = false;
     const Node* core = nullptr;
     std::vector<const Node*> group;  ///< Of a core: the nodes that its kernel computes, the result last.
     const Node* written_with = nullptr;

@@ -113,7 +113,7 @@ std::optional<Placer::Copy> Placer::find_writer(Value value, Place to) const {
     to.layout = *layout;
   }
   const bool keeps_precision = to.dtype == value.dtype() || to.dtype == fusion_.storage_of(value);
-  const bool may_narrow = private_path && value.dtype() == DType::f32 && !is_run_by_runtime(value.node->op);
+  const bool may_narrow = private_path && value.dtype() == DType::f32 && !fusion_.is_run_by_runtime(*value.node);
   if (home(value) || !(keeps_precision || may_narrow) || !can_write(value, to)) return std::nullopt;
   const bool keeps_order = value.rank() == 0 || operand_at(to).strides.back() == 1;
   return private_path || keeps_order ? std::optional<Copy>({value, to}) : std::nullopt;
@@ -128,7 +128,7 @@ bool Placer::can_write(Value value, const Place& to) const {
 
   if (!core) return true;
   const Operand operand = operand_at(to);
-  if (is_run_by_runtime(core->op)) return operand.is_dense() && operand.type.bytes() == buffers_[to.buffer].bytes;
+  if (fusion_.is_run_by_runtime(*core)) return operand.is_dense() && operand.type.bytes() == buffers_[to.buffer].bytes;
   return operand.is_dense() || core->op.is<Concat>() || rules_.writes_in_place(*core, operand);
 }
 

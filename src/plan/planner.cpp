@@ -24,7 +24,8 @@ void assign_tactics(Program& root, const Backend& backend, const PlanOptions& op
   for_each_program(root, [&](Program& program) {
     for (Step& step : program.steps) {
       const Node* core = step.problem.core();
-      if (core && is_run_by_runtime(core->op)) continue;
+      const bool is_one_kernel = core && core->op.is<Loop>() && step.regions.empty();
+      if (core && is_run_by_runtime(core->op) && !is_one_kernel) continue;
       steps.push_back(&step);
       owners.push_back(&program);
     }

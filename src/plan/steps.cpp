@@ -115,7 +115,7 @@ Value StepFormer::copy_input(const Node& node, int index) {
 Value StepFormer::core_input(const Node& core, int index) {
   const Value input = core.inputs[index];
   const FusionRules& rules = program_.rules_;
-  if (is_run_by_runtime(core.op)) {  // One operand for each input, even where two are the same.
+  if (program_.fusion_.is_run_by_runtime(core)) {  // One operand for each input, even where two are the same.
     const Place place = program_.dense_copy(input);
     places_.push_back(place);
     return b_.input({}, input.type());
@@ -255,7 +255,9 @@ void ProgramFormer::add_step(const Node& node) {
     for (int i = 0; i < std::ssize(results); ++i) former.write(results[i], *placer_.home(node.result(i)));
   }
   Step step = std::move(former).finish();
-  for (const Region& region : node.op.regions()) step.regions.push_back(form_steps(*region, rules_, constants_));
+  if (fusion_.is_run_by_runtime(node)) {
+    for (const Region& region : node.op.regions()) step.regions.push_back(form_steps(*region, rules_, constants_));
+  }
   program_.steps.push_back(std::move(step));
 }
 

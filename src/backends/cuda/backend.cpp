@@ -5,6 +5,7 @@
 #include "backends/cuda/compiler.h"
 #include "backends/cuda/driver.h"
 #include "backends/cuda/generic/families.h"
+#include "backends/cuda/generic/recurrent_loop.h"
 #include "backends/cuda/libraries/families.h"
 #include "backends/cuda/lower.h"
 #include "backends/cuda/matrix/blocks.h"
@@ -24,7 +25,8 @@ constexpr double kLaunchUs = 1.5;
 /// Every family, in the order that breaks ties.
 const std::vector<const Family*>& families() {
   static const std::vector<const Family*> kFamilies = [] {
-    std::vector<const Family*> all{&wgmma_family(), &tiled_family(), &attention_family()};
+    std::vector<const Family*> all{&wgmma_family(), &tiled_family(), &attention_family(), &pipelined_attention_family(),
+                                   &decoding_attention_family()};
     all.insert(all.end(), generic_families().begin(), generic_families().end());
     all.insert(all.end(), block_families().begin(), block_families().end());
     all.insert(all.end(), library_families().begin(), library_families().end());
@@ -45,7 +47,8 @@ class Rules final : public FusionRules {
 
   bool inlines_indexing() const override { return true; }
 
-  bool takes_prologue(const Node& core, int /*input*/) const override {
+  bool takes_prologue(const Node& core, int input) const override {
+    if (core.op.is<Attention>()) return attention_takes_prologue(core, input);
     return core.op.is<Reduce, Softmax, Normalize, Scan>();
   }
 
@@ -54,6 +57,7 @@ class Rules final : public FusionRules {
   }
 
   std::vector<const Node*> fused_block(const Node& core, const Uses& uses) const override {
+    if (runs_as_recurrence(core, target_)) return {&core};
     for (const BlockFamily* family : block_families()) {
       if (auto nodes = family->claim(core, uses, target_); !nodes.empty()) return nodes;
     }

@@ -7,6 +7,7 @@
 #include "backends/cuda/attention/attention.h"
 #include "backends/cuda/fold_normalization.h"
 #include "backends/cuda/generic/families.h"
+#include "backends/cuda/generic/recurrent_loop.h"
 #include "backends/cuda/matrix/instruction.h"
 #include "backends/cuda/matrix/product.h"
 #include "ir/decompose.h"
@@ -144,7 +145,8 @@ Graph lower(const Graph& graph, const Target& target, const FusionRules& rules) 
         return replacement ? std::vector{replacement} : std::vector<Value>{};
       });
   const Graph whole = transform_regions(lowered, [&](const Graph& region) { return lower(region, target, rules); });
-  return fold_normalization(passes::fold_constants(whole), target, rules);
+  const Graph folded = fold_normalization(passes::fold_constants(whole), target, rules);
+  return capture_recurrent_weights(read_caches_in_parts(folded), target);
 }
 
 }  // namespace ingot::cuda

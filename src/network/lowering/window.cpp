@@ -171,10 +171,7 @@ Expr deconvolution(Expr x, Expr weights, Value bias, const Sliding& sliding, int
     size.push_back(whole - crop.pad_before[i] - crop.pad_after[i]);
   }
   const Expr image = to_channels_last(x);
-  // Where the kernel's copies neither overlap nor are cut, a pass makes plain matrix products of the dilated form.
-  const Shape none(kernel.size(), 0);
-  const bool is_tiling = kernel == crop.strides && crop.pad_before == none && crop.pad_after == none;
-  const bool by_phases = groups == 1 && crop.dilations == Ints(kernel.size(), 1) && !is_tiling;
+  const bool by_phases = groups == 1 && crop.dilations == Ints(kernel.size(), 1);
   return finish(by_phases ? deconvolve_by_phases(image, weights, bias, crop, size)
                           : deconvolve_dilated(image, weights, bias, crop, size, groups),
                 x.dtype());

@@ -338,6 +338,21 @@ std::span<const Case> cases() {
         %s = scatter(%x, %u, %i, %j) {combine = replace, bounds = zero}
         return %s
       })", {-2, 101}},
+    {"normalized_gemv", R"(
+      symbols(n in [1, 3] ~ 2)
+      graph(%x: f16[n, 200]) {
+        %wide = cast(%x) {to = f32}
+        %raised = add(%wide, 3)
+        %n = normalize(%raised) {axes = [1], epsilon = 1e-5}
+        %bias = f32[1, 200]
+        %b = broadcast(%bias) {shape = [n, 200]}
+        %s = add(%n, %b)
+        %h = cast(%s) {to = f16}
+        %w = f16[200, 515]
+        %m = matmul(%h, %w)
+        %y = relu(%m)
+        return %y
+      })", {0, 1}, kRoundsInside},
     {"compact", R"(
       symbols(n in [0, 50000] ~ 20001)
       graph(%mask: boolean[n]) {

@@ -10,10 +10,6 @@
 
 namespace ingot::cuda {
 
-struct AttentionShape {
-  int queries, keys, heads, heads_per_key_head;
-};
-
 template <class Config, class Operands, class Epilogue, class Params>
 class FusedAttention {
   static constexpr int kRowBlocks = Config::kWarpQueries / 16, kWarpKeys = Config::kWarpKeys,
@@ -24,7 +20,6 @@ class FusedAttention {
   /// A partial result is a row of floats, and then its maximum and its sum.
   static constexpr int kPartialPitch = kWidth + 8;
 
-  static constexpr float kLog2E = 1.44269504f;
   /// Without a bias the scores stay unscaled. With one they stay in natural units, since masks use the lowest float.
   static constexpr float kToBase2 = Config::kHasBias ? kLog2E : Config::kScale * kLog2E;
 
@@ -38,14 +33,14 @@ class FusedAttention {
 
   __forceinline__ void run() {
 #pragma unroll
-    for (float& maximum : maxima_) maximum = lowest();
+    for (float& maximum : maxima_) maximum = minus_infinity();
     const int visible = Config::kCausal ? min(s_.keys, first_query_ + kTileQueries + s_.keys - s_.queries) : s_.keys;
     const int all_steps = (s_.keys + kTileKeys - 1) / kTileKeys;
     int steps = (max(visible, 0) + kTileKeys - 1) / kTileKeys;
     const int key_head = unsigned(head_) / unsigned(s_.heads_per_key_head);
     Operands operands(p_, {batch_, head_, key_head, first_query_, s_.queries, s_.keys, steps, query_warp_, key_warp_});
     operands.start();
-    if constexpr (Config::kHiddenKeysScore) hidden_score_ = *Config::hidden_score(p_);
+    if constexpr (Config::kHiddenKeysScore) hidden_score_ = Config::hidden_score(p_);
     Scores bias;
     if constexpr (Config::kHasBias) load_bias(bias, first_key(0));
 #pragma unroll 1
@@ -74,7 +69,6 @@ class FusedAttention {
   }
 
  private:
-  static __forceinline__ float lowest() { return from_bits<float>(0xff800000); }
   static __forceinline__ float weight_of(float difference) { return scalar::detail::fast_exp2(difference * kToBase2); }
 
   __forceinline__ int first_key(int step) const { return step * kTileKeys + key_warp_ * kWarpKeys; }
@@ -96,7 +90,7 @@ class FusedAttention {
 #pragma unroll
         for (int key = 0; key < kWarpKeys; key += 8) {
           float* pair = bias[row / 2] + key / 2 + row % 2 * 2;
-          pair[0] = pair[1] = lowest();
+          pair[0] = pair[1] = minus_infinity();
           if (!Config::kWholeSteps && first_own + key >= s_.keys) continue;
           const auto stored =
               load_run<2, Config::kBiasInPairs>(line + key * strides[3], strides[3], s_.keys - first_own - key);
@@ -113,8 +107,8 @@ class FusedAttention {
     bool hidden = true;
 #pragma unroll
     for (int row = 0; row < 2 * kRowBlocks; ++row) {
-      const float highest = row_maximum(bias, row);
-      hidden &= highest == lowest() || (highest < kMasked && maxima_[row] > kSeen);
+      const float highest = highest_in_row(bias[row / 2], row % 2);
+      hidden &= highest == minus_infinity() || (highest < kMasked && maxima_[row] > kSeen);
     }
     return hidden;
   }
@@ -144,32 +138,23 @@ class FusedAttention {
       for (int i = 0; i < kWarpKeys / 4; ++i) {
         const int key = i / 2 * 8 + i % 2;
         const bool is_scored = Config::kHiddenKeysScore && (Config::kWholeSteps || first_own + key < s_.keys);
-        if (key >= seen) scores[row / 2][i / 2 * 4 + row % 2 * 2 + i % 2] = is_scored ? hidden_score_ : lowest();
+        if (key >= seen) scores[row / 2][place_in_row(row % 2, i)] = is_scored ? hidden_score_ : minus_infinity();
       }
     }
-  }
-
-  static __forceinline__ float row_maximum(const Scores& scores, int row) {
-    float highest = lowest();
-#pragma unroll
-    for (int i = 0; i < kWarpKeys / 4; ++i) highest = fmaxf(highest, scores[row / 2][i / 2 * 4 + row % 2 * 2 + i % 2]);
-    return highest;
   }
 
   __forceinline__ void turn_into_weights(Scores& scores) {
 #pragma unroll
     for (int row = 0; row < 2 * kRowBlocks; ++row) {
-      float maximum = fmaxf(maxima_[row], row_maximum(scores, row));
-      maximum = fmaxf(maximum, __shfl_xor_sync(kAllLanes, maximum, 1));
-      maximum = fmaxf(maximum, __shfl_xor_sync(kAllLanes, maximum, 2));
-      const float base = maximum == lowest() ? 0 : maximum, decay = weight_of(maxima_[row] - base);
+      const float maximum = fmaxf(maxima_[row], highest_over_quad(highest_in_row(scores[row / 2], row % 2)));
+      const float base = maximum == minus_infinity() ? 0 : maximum, decay = weight_of(maxima_[row] - base);
       maxima_[row] = maximum;
       totals_[row] *= decay;
 #pragma unroll
-      for (int i = 0; i < kWidth / 4; ++i) results_[row / 2][i / 2 * 4 + row % 2 * 2 + i % 2] *= decay;
+      for (int i = 0; i < kWidth / 4; ++i) results_[row / 2][place_in_row(row % 2, i)] *= decay;
 #pragma unroll
       for (int i = 0; i < kWarpKeys / 4; ++i) {
-        float& score = scores[row / 2][i / 2 * 4 + row % 2 * 2 + i % 2];
+        float& score = scores[row / 2][place_in_row(row % 2, i)];
         score =
             Config::kHasBias ? weight_of(score - base) : scalar::detail::fast_exp2(score * kToBase2 - base * kToBase2);
         totals_[row] += score;
@@ -204,29 +189,23 @@ class FusedAttention {
       const int line = item / kRuns, column = item % kRuns * kRun, count = Config::kValueChannels - column;
       if (line >= kTileQueries || first_query_ + line >= s_.queries) break;
       const int row = (batch_ * s_.queries + first_query_ + line) * s_.heads + head_;
-      RunColumns<Epilogue> columns;
-      typename Epilogue::Elements elements;
-      const Run run{row, column, count, true};
-      columns.load(p_, run);
-      elements.load(p_, row, column, count);
+      const EpilogueOperands<Epilogue> operands(p_, row, column, count);
 
-      float maximum = lowest(), total = 0;
+      float maximum = minus_infinity(), total = 0;
 #pragma unroll
       for (int warp = 0; warp < kKeyWarps; ++warp) maximum = fmaxf(maximum, partial_at(warp, line)[kWidth]);
       Vector<float, kRun> sums{};
 #pragma unroll
       for (int warp = 0; warp < kKeyWarps; ++warp) {
         const float* partial = partial_at(warp, line);
-        const float weight = kKeyWarps == 1 ? 1 : weight_of(partial[kWidth] - (maximum == lowest() ? 0 : maximum));
+        const float weight =
+            kKeyWarps == 1 ? 1 : weight_of(partial[kWidth] - (maximum == minus_infinity() ? 0 : maximum));
         const auto values = load<kRun>(partial + column);
         total += weight * partial[kWidth + 1];
 #pragma unroll
         for (int i = 0; i < kRun; ++i) sums.at[i] += weight * values.at[i];
       }
-      const float share = total == 0 ? 0 : scalar::detail::fast_reciprocal(total);
-#pragma unroll
-      for (float& sum : sums.at) sum *= share;
-      finish_run<Epilogue>(p_, status, run, sums, columns, {}, elements);
+      operands.finish(p_, status, sums, share_of(total));
     }
     status.report(p_);
   }

@@ -3,17 +3,11 @@
 // The two ways in which attention gets its operands to the tensor cores. Both keep the block's queries and a ring of
 // keys and values in shared memory, and give each warp its sums in the layout of mma.sync.
 
+#include "backends/cuda/attention/scores.cuh"
+#include "backends/cuda/kernels/floats.cuh"
 #include "backends/cuda/kernels/hopper.cuh"
-#include "backends/cuda/matrix/product.cuh"
 
 namespace ingot::cuda {
-
-/// A tensor of [batch, position, head, channel], or for the bias of [batch, head, query, key].
-template <class T>
-struct Strided4 {
-  const T* first;
-  long long strides[4];
-};
 
 /// The part of the problem that a block and one of its warps have.
 struct AttentionTile {
@@ -23,15 +17,6 @@ struct AttentionTile {
   unsigned query_warp, key_warp;
 };
 
-/// The weights of 16 keys as the A operand of the next product, which has the layout that they are already in.
-template <class T, int kCount>
-__forceinline__ uint4 weights_fragment(const float (&weights)[kCount], int key) {
-  Vector<T, 8> narrow;
-#pragma unroll
-  for (int i = 0; i < 8; ++i) narrow.at[i] = scalar::cast<T>(weights[key / 2 + i]);
-  return bit_cast<uint4>(narrow);
-}
-
 /// From sm_80, for any strides and channels: all threads copy, and each warp multiplies by itself.
 template <class Config, class Params>
 class WarpOperands {
@@ -39,7 +24,10 @@ class WarpOperands {
   static constexpr int kTileQueries = Config::kQueryWarps * Config::kWarpQueries,
                        kTileKeys = Config::kKeyWarps * Config::kWarpKeys;
   static constexpr int kRowBlocks = Config::kWarpQueries / 16, kThreads = 32 * Config::kQueryWarps * Config::kKeyWarps;
-  static constexpr int kKeyPitch = 2 * Config::kDepth + 16, kValuePitch = 2 * Config::kWidth + 16;
+  static constexpr int kSize = sizeof(T), kRun = 16 / kSize;
+  static constexpr int kKeyPitch = kSize * Config::kDepth + 16, kValuePitch = kSize * Config::kWidth + 16;
+  template <int kWords>
+  using Fragment = MmaOperand<T, kWords, Config::kExact>;
 
  public:
   __forceinline__ WarpOperands(const Params& p, const AttentionTile& tile) : p_(p), tile_(tile) {}
@@ -72,8 +60,8 @@ class WarpOperands {
     const unsigned keys =
         keys_at(step) + tile_.key_warp * Config::kWarpKeys * kKeyPitch + b_fragment_offset(lane_, kKeyPitch);
 #pragma unroll
-    for (int depth = 0; depth < 2 * Config::kDepth; depth += 32) {
-      uint4 q[kRowBlocks];
+    for (int depth = 0; depth < kSize * Config::kDepth; depth += 32) {
+      Fragment<4> q[kRowBlocks];
 #pragma unroll
       for (int block = 0; block < kRowBlocks; ++block)
         q[block] = load_matrices(queries + block * 16 * kKeyPitch + depth);
@@ -85,17 +73,15 @@ class WarpOperands {
 
   __forceinline__ void add_values(float (&sums)[kRowBlocks][Config::kWidth / 2],
                                   const float (&weights)[kRowBlocks][Config::kWarpKeys / 2], int step) const {
-    const unsigned values =
-        values_at(step) + tile_.key_warp * Config::kWarpKeys * kValuePitch + a_fragment_offset(lane_, kValuePitch);
+    const unsigned values = values_at(step) + tile_.key_warp * Config::kWarpKeys * kValuePitch;
 #pragma unroll
-    for (int key = 0; key < Config::kWarpKeys; key += 16) {
-      uint4 a[kRowBlocks];
+    for (int key = 0; key < Config::kWarpKeys; key += 2 * kRun) {
+      Fragment<4> a[kRowBlocks];
 #pragma unroll
       for (int block = 0; block < kRowBlocks; ++block) a[block] = weights_fragment<T>(weights[block], key);
 #pragma unroll
-      for (int channel = 0; channel < Config::kWidth; channel += 16) {
-        multiply(sums, channel, a, load_matrices<true>(values + key * kValuePitch + 2 * channel));
-      }
+      for (int channel = 0; channel < Config::kWidth; channel += 16)
+        multiply(sums, channel, a, load_values(values + key * kValuePitch + kSize * channel));
     }
   }
 
@@ -108,32 +94,41 @@ class WarpOperands {
   }
   __forceinline__ unsigned values_at(unsigned step) const { return keys_at(step) + kTileKeys * kKeyPitch; }
 
+  /// Two B operands of 8 channels each. Floats cannot be loaded transposed; their keys go in the weights' order.
+  __forceinline__ uint4 load_values(unsigned corner) const {
+    if constexpr (kSize == 2) return load_matrices<true>(corner + a_fragment_offset(lane_, kValuePitch));
+    const auto* own = static_cast<const unsigned*>(__cvta_shared_to_generic(corner + lane_ % 4 * 2 * kValuePitch));
+    const unsigned* words = own + lane_ / 4;
+    return {words[0], words[kValuePitch / 4], words[8], words[kValuePitch / 4 + 8]};
+  }
+
   template <int kCount>
-  static __forceinline__ void multiply(float (&sums)[kRowBlocks][kCount], int column, const uint4 (&a)[kRowBlocks],
-                                       uint4 b) {
+  static __forceinline__ void multiply(float (&sums)[kRowBlocks][kCount], int column,
+                                       const Fragment<4> (&a)[kRowBlocks], uint4 b) {
+    const Fragment<2> left = uint2{b.x, b.y}, right = uint2{b.z, b.w};
 #pragma unroll
     for (int block = 0; block < kRowBlocks; ++block) {
-      multiply_fragments<T, T>(sums[block] + column / 2, a[block], b.x, b.y);
-      multiply_fragments<T, T>(sums[block] + column / 2 + 4, a[block], b.z, b.w);
+      multiply_operands(sums[block] + column / 2, a[block], left);
+      multiply_operands(sums[block] + column / 2 + 4, a[block], right);
     }
   }
 
   template <int kLines, int kPadded, int kChannels>
   __forceinline__ void load_lines(unsigned to, const Strided4<T>& from, int head, int first, int extent) const {
-    constexpr int kPieces = kPadded / 8;
+    constexpr int kPieces = kPadded / kRun;
     const T* origin = from.first + tile_.batch * from.strides[0] + head * from.strides[2];
 #pragma unroll
     for (int i = 0; i < kLines * kPieces; i += kThreads) {
-      const unsigned item = i + threadIdx.x, line = item / kPieces, channel = item % kPieces * 8;
+      const unsigned item = i + threadIdx.x, line = item / kPieces, channel = item % kPieces * kRun;
       if (kLines * kPieces % kThreads != 0 && line >= kLines) break;
       const bool exists = first + int(line) < extent && channel < kChannels;
       const T* address = exists ? origin + (first + line) * from.strides[1] + channel * from.strides[3] : origin;
-      const unsigned slot = to + line * (2 * kPadded + 16) + 2 * channel;
+      const unsigned slot = to + line * (kSize * kPadded + 16) + kSize * channel;
       if constexpr (Config::kAligned) {
         copy_async(slot, address, exists);
       } else {
-        write_shared(slot,
-                     bit_cast<uint4>(load_run<8, false>(address, from.strides[3], exists ? kChannels - channel : 0)));
+        write_shared(
+            slot, bit_cast<uint4>(load_run<kRun, false>(address, from.strides[3], exists ? kChannels - channel : 0)));
       }
     }
   }

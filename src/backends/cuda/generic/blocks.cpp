@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "backends/cuda/generic/tiling.h"
+
 namespace ingot::cuda {
 namespace {
 
@@ -144,6 +146,28 @@ bool Expansion::is_same_for_all_pixels() const {
   };
   return std::ranges::all_of(std::span(nodes).subspan(1, nodes.size() - 2),
                              [&](const Node* node) { return std::ranges::all_of(node->inputs, is_uniform); });
+}
+
+std::vector<const Node*> normalized_product(const Node& core, const Uses& uses) {
+  constexpr int64_t kMostRows = 4, kMostRuns = 1024;
+  constexpr size_t kMostNodes = 8;
+  const auto* norm = core.op.as<Normalize>();
+  if (!norm || core.results[0].dtype != DType::f32 || norm->axes != Ints{core.results[0].rank() - 1}) return {};
+  const Dim& length = core.results[0].shape.back();
+  if (!length.is_constant() || length == 0 || !provably_less_equal(core.results[0].count(), kMostRows * length))
+    return {};
+
+  std::vector<const Node*> nodes{&core};
+  while (const Node* next = nodes.size() < kMostNodes ? uses.only_reader(nodes.back()->result()) : nullptr) {
+    nodes.push_back(next);
+    if (next->op.is<Map, Cast>()) continue;
+    const bool multiplies = next->op.is<MatMul>() && next->inputs[1].producer<Constant>() &&
+                            next->inputs[1].rank() == 2 && next->inputs[1].type().count().typical() > 1 &&
+                            next->results[0].dtype == DType::f32;
+    if (multiplies && length.typical() <= kMostRuns * vector_width(next->inputs[1].dtype(), length)) return nodes;
+    break;
+  }
+  return {};
 }
 
 }  // namespace ingot::cuda

@@ -36,4 +36,8 @@ struct Expansion {
   bool is_same_for_all_pixels() const;
 };
 
+/// A normalization of very few rows whose only use is, after Map and Cast nodes, a product with a constant matrix: the
+/// nodes from the one to the other, or none.
+std::vector<const Node*> normalized_product(const Node& core, const Uses& uses);
+
 }  // namespace ingot::cuda

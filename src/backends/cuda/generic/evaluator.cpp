@@ -250,7 +250,9 @@ Elements Evaluator::concat(const Node& node, const Points& points) {
     start = start + part.shape()[axis];
     if (conditions.empty()) continue;
 
-    const bool branches = !conditions.contains("true");
+    // A branch would wait for its loads before the next part's begin.
+    const bool is_cheap = node.inputs.size() == 2 && vanishes_unguarded(part);
+    const bool branches = !is_cheap && !conditions.contains("true");
     auto outside = known_;
     if (branches) statements_.begin_branch(fmt::to_string(fmt::join(conditions, " || ")));
     const Elements values = evaluate(part, sources);

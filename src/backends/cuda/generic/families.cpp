@@ -6,14 +6,14 @@
 namespace ingot::cuda {
 
 std::span<const Family* const> generic_families() {
-  static const std::array kFamilies{&pointwise_family(), &reduce_family(),  &rows_family(),
-                                    &depthwise_family(), &gemv_family(),    &direct_family(),
-                                    &sort_family(),      &scatter_family(), &filter_family()};
+  static const std::array kFamilies{&pointwise_family(), &reduce_family(),    &rows_family(), &depthwise_family(),
+                                    &gemv_family(),      &direct_family(),    &sort_family(), &scatter_family(),
+                                    &filter_family(),    &recurrence_family()};
   return kFamilies;
 }
 
 std::span<const BlockFamily* const> block_families() {
-  static const std::array kFamilies{&gate_family(), &expand_family()};
+  static const std::array kFamilies{&gate_family(), &expand_family(), &normalized_gemv_family()};
   return kFamilies;
 }
 

@@ -27,6 +27,7 @@ std::span<const BlockFamily* const> block_families();
 
 const BlockFamily& gate_family();
 const BlockFamily& expand_family();
+const BlockFamily& normalized_gemv_family();
 
 const Family& pointwise_family();
 const Family& reduce_family();
@@ -38,5 +39,6 @@ const Family& direct_family();
 const Family& sort_family();
 const Family& scatter_family();
 const Family& filter_family();
+const Family& recurrence_family();
 
 }  // namespace ingot::cuda

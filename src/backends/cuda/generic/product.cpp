@@ -1,11 +1,12 @@
 // MatMul and Conv without tensor cores, in two families. "direct" runs any of them, with one thread for a patch of
 // results. "gemv" is for few rows: it spreads each sum over many lanes, which load their weights ahead of the wait.
-// product.cuh has the kernel.
+// "normalized_gemv" is the same behind a normalization, which the lanes of each sum repeat. product.cuh has the kernel.
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
+#include "backends/cuda/generic/blocks.h"
 #include "backends/cuda/generic/families.h"
 #include "backends/cuda/generic/tile.h"
 #include "backends/cuda/generic/tiling.h"
@@ -14,15 +15,22 @@
 namespace ingot::cuda {
 namespace {
 
-constexpr int64_t kFewRows = 8;
+constexpr int64_t kFewRows = 8, kManyColumns = 512;
 constexpr double kSmallProduct = 32e6;  ///< Multiplications that take plain arithmetic no longer than a launch or two.
+
+/// Null if there is none. A normalization may come before it.
+const Node* product_of(const Problem& problem) {
+  const auto nodes = problem.group->nodes();
+  const auto found = std::ranges::find_if(nodes, [](const Node* node) { return node->op.is<Conv, MatMul>(); });
+  return found == nodes.end() ? nullptr : *found;
+}
 
 /// Either core as result[batch, row, column] = sum over taps and steps of left * right. A convolution's rows are its
 /// pixels, and it has one batch.
 class Product {
  public:
   explicit Product(const Problem& problem)
-      : core_(*problem.core()), conv_(core_.op.as<Conv>()), shape_(core_.results[0].shape) {
+      : core_(*product_of(problem)), conv_(core_.op.as<Conv>()), shape_(core_.results[0].shape) {
     const int rank = core_.results[0].rank();
     const Shape& right = core_.inputs[1].shape();
     row_axes_ = all_axes(rank - 1);
@@ -60,9 +68,8 @@ class Product {
     return tile.spread(points, shape_, {static_cast<int>(shape_.size()) - 1}, at[2] * t["columns"], t["columns"]);
   }
 
-  /// Declares the reader of operand 0 or 1.
-  void declare_operand(KernelWriter& writer, const Problem& problem, const Tactic& t, int operand, DType total) const {
-    Tile tile(writer, problem);
+  /// What a lane reads of operand 0 or 1 in a round.
+  Points operand_points(Tile& tile, const Tactic& t, int operand) const {
     const Points patch = results(tile, t);
     const Index lane = tile.parameter(t["lanes"]);
     const auto [tap_number, round] = tile.indexer().divide(tile.parameter(rounds(t)), rounds_per_tap(t));
@@ -83,7 +90,7 @@ class Product {
         }
       }
     }
-    std::move(tile).declare_reader(operand == 0 ? "Left" : "Right", core_.inputs[operand], points, total);
+    return points;
   }
 
  private:
@@ -146,14 +153,25 @@ std::vector<Launch> product_launches(const Problem& problem, const Tactic& tacti
   const DType total = computed_dtype(product.core().results[0].dtype);
   KernelWriter writer("backends/cuda/generic/product.cuh");
   declare_config(writer, tactic, {{"Total", type_name(total)}});
-  product.declare_operand(writer, problem, tactic, 0, total);
-  product.declare_operand(writer, problem, tactic, 1, total);
+  const Node& first = *problem.core();
+  const auto* norm = first.op.as<Normalize>();
+  const auto declare_reader = [&](std::string_view name, int operand, Value value) {
+    Tile tile(writer, problem);
+    const Points points = product.operand_points(tile, tactic, operand);
+    if (norm && name == "Left") tile.evaluator().bind(first.result(), points, tile.argument(total, points.size()));
+    std::move(tile).declare_reader(name, value, points, total);
+  };
+  if (norm) declare_reader("Rows", 0, first.inputs[0]);
+  declare_reader("Left", 0, product.core().inputs[0]);
+  declare_reader("Right", 1, product.core().inputs[1]);
   Tile output(writer, problem);
   const Points results = product.results(output, tactic);
   std::move(output).declare_writer("Writer", product.core().result(), results, total);
 
   const std::string call =
-      fmt::format("run_product<Config, Left, Right, Writer>(p, {});", writer.dim(product.rounds(tactic)));
+      norm ? fmt::format("PlainProduct<Config, Left, Right, Writer>::run_normalized<Rows, {}, {}>(p, {:a}f);",
+                         norm->centered, product.steps(), static_cast<float>(norm->epsilon))
+           : fmt::format("PlainProduct<Config, Left, Right, Writer>::run(p, {});", writer.dim(product.rounds(tactic)));
   const std::string name = fmt::format("{}_{}", tactic.name, product.core().op.name());
   return {std::move(writer).finish(launch_of(name, product.blocks(tactic), tactic["threads"]), call)};
 }
@@ -191,7 +209,64 @@ Ints packed_order(int rank) {
   return order;
 }
 
-class GemvFamily final : public Family {
+/// With `whole_rows`, only those whose lanes hold a row in one round.
+std::vector<Candidate> gemv_candidates(const Problem& problem, std::string_view name, bool whole_rows,
+                                       const Target& target) {
+  const Product product(problem);
+  const Value right = product.core().inputs[1];
+  const std::optional<Grain> grain = grain_of(problem, right);
+  const bool is_by_column = product.core().op.is<MatMul>() &&
+                            !is_weights(problem, product.core(), stored_input(problem, right)) && grain &&
+                            grain->axis == right.rank() - 1;
+  const int64_t rows = even_share(product.rows().typical(), whole_rows ? 2 : kFewRows);
+  const int64_t along = is_by_column ? 1 : vector_width(right.dtype(), product.steps());
+  Ints widths{is_by_column ? vector_width(right.dtype(), product.columns()) : rows > 2 ? 2 : 1};
+  if (!is_by_column && rows <= 2 && product.columns().typical() >= kManyColumns) widths.insert(widths.end(), {2, 4});
+
+  std::vector<Candidate> candidates;
+  for (const int64_t columns : widths) {
+    std::vector<Candidate> variants;
+    for (int64_t lanes = 1; lanes <= 256; lanes *= 2) {
+      const int64_t runs = ceil_div(product.steps(), lanes * along).typical();
+      const int64_t most_runs = std::clamp<int64_t>((whole_rows ? 192 : 128) / ((rows + columns) * along), 1, 8);
+      if (whole_rows && runs > most_runs) continue;
+      const Tactic tactic{std::string(name),
+                          {{"threads", std::max<int64_t>(lanes, 128)},
+                           {"lanes", lanes},
+                           {"rows", rows},
+                           {"columns", columns},
+                           {"runs", even_share(runs, most_runs)},
+                           {"along", along}}};
+      variants.push_back(assess(problem, tactic, is_by_column || lanes >= 8 ? 1 : 2, target));
+      if (runs <= 1) break;
+    }
+    append(candidates, best(std::move(variants), 2));
+  }
+  return best(std::move(candidates), 6);
+}
+
+template <class Base>
+class PackingFamily : public Base {
+ public:
+  std::vector<Launch> launches(const Choice& choice, const Target& /*target*/) const override {
+    Problem problem = *choice.problem;
+    if (const int weights = stored_input(problem, product_of(problem)->inputs[1]); packs(choice, weights)) {
+      lay_out(problem.inputs[weights], packed_order(problem.inputs[weights].type.rank()));
+    }
+    return product_launches(problem, choice.tactic);
+  }
+
+  bool packs(const Choice& choice, int input) const override {
+    const Node& core = *product_of(*choice.problem);
+    return core.op.is<MatMul>() && is_weights(*choice.problem, core, input);
+  }
+
+  Blob pack(const Choice& /*choice*/, int /*input*/, const Tensor& value) const override {
+    return transposed(value, packed_order(static_cast<int>(value.shape.size()))).bytes;
+  }
+};
+
+class GemvFamily final : public PackingFamily<Family> {
  public:
   std::string_view name() const override { return "gemv"; }
 
@@ -201,47 +276,22 @@ class GemvFamily final : public Family {
     const Product product(problem);
     if (product.taps() != 1 || product.is_grouped()) return {};
     if (product.rows().typical() > kFewRows && product.multiplications() > kSmallProduct) return {};
+    return gemv_candidates(problem, name(), false, target);
+  }
+};
 
-    const Value right = product.core().inputs[1];
-    const std::optional<Grain> grain = grain_of(problem, right);
-    const bool is_by_column = product.core().op.is<MatMul>() &&
-                              !is_weights(problem, product.core(), stored_input(problem, right)) && grain &&
-                              grain->axis == right.rank() - 1;
-    const int64_t rows = even_share(product.rows().typical(), kFewRows);
-    const int64_t along = is_by_column ? 1 : vector_width(right.dtype(), product.steps());
-    const int64_t columns = is_by_column ? vector_width(right.dtype(), product.columns()) : rows > 2 ? 2 : 1;
+class NormalizedGemvFamily final : public PackingFamily<BlockFamily> {
+ public:
+  std::string_view name() const override { return "normalized_gemv"; }
 
-    std::vector<Candidate> candidates;
-    for (int64_t lanes = 1; lanes <= 256; lanes *= 2) {
-      const int64_t runs = ceil_div(product.steps(), lanes * along).typical();
-      const int64_t most_runs = std::clamp<int64_t>(128 / ((rows + columns) * along), 1, 8);
-      const Tactic tactic{"gemv",
-                          {{"threads", std::max<int64_t>(lanes, 128)},
-                           {"lanes", lanes},
-                           {"rows", rows},
-                           {"columns", columns},
-                           {"runs", even_share(runs, most_runs)},
-                           {"along", along}}};
-      candidates.push_back(assess(problem, tactic, is_by_column || lanes >= 8 ? 1 : 2, target));
-      if (runs <= 1) break;
-    }
-    return best(std::move(candidates), 2);
+  std::vector<const Node*> claim(const Node& core, const Uses& uses, const Target& /*target*/) const override {
+    return normalized_product(core, uses);
   }
 
-  std::vector<Launch> launches(const Choice& choice, const Target& /*target*/) const override {
-    Problem problem = *choice.problem;
-    if (const int weights = stored_input(problem, problem.core()->inputs[1]); packs(choice, weights)) {
-      lay_out(problem.inputs[weights], packed_order(problem.inputs[weights].type.rank()));
-    }
-    return product_launches(problem, choice.tactic);
-  }
-
-  bool packs(const Choice& choice, int input) const override {
-    return choice.problem->core()->op.is<MatMul>() && is_weights(*choice.problem, *choice.problem->core(), input);
-  }
-
-  Blob pack(const Choice& /*choice*/, int /*input*/, const Tensor& value) const override {
-    return transposed(value, packed_order(static_cast<int>(value.shape.size()))).bytes;
+  std::vector<Candidate> candidates(const Problem& problem, const Target& target,
+                                    const TacticOptions& /*options*/) const override {
+    if (!problem.core()->op.is<Normalize>() || !product_of(problem)) return {};
+    return gemv_candidates(problem, name(), true, target);
   }
 };
 
@@ -254,6 +304,11 @@ const Family& direct_family() {
 
 const Family& gemv_family() {
   static const GemvFamily kFamily;
+  return kFamily;
+}
+
+const BlockFamily& normalized_gemv_family() {
+  static const NormalizedGemvFamily kFamily;
   return kFamily;
 }
 

@@ -59,6 +59,8 @@ class Tile {
   void declare_writer(std::string_view name, Value result, const Points& points, DType dtype, Elements elements) &&;
   /// Declares `name` with `run(Status&)`, which computes and stores elements of `outputs`.
   void declare_map(std::string_view name, std::span<const int> outputs, const Points& points) &&;
+  /// Declares `name` with `write(Status&, arguments...)`, which does what the caller has had the evaluator store.
+  void declare_action(std::string_view name) && { declare(name, "void write"); }
 
  private:
   void store(std::span<const int> outputs, const Points& points);

@@ -41,9 +41,10 @@ std::string wgmma_function(WgmmaOperands operands, DType a, DType b, int64_t col
   }
   const char* signs_and_orders = size_of(a) == 2 ? ", 1, 1, 0, 0" : ", 1, 1";
   return fmt::format(
-      "static void multiply({}* sums, unsigned long long a, unsigned long long b) {{ {}, %{}, %{}, 1{};"
-      R"(" : {} : "l"(a), "l"(b)); }})",
-      whole ? "int" : "float", start, count, count + 1, whole ? "" : signs_and_orders, fmt::join(constraints, ", "));
+      "template <bool kAdds = true> static void multiply({}* sums, unsigned long long a, unsigned long long b) {{ "
+      R"({}, %{}, %{}, %{}{};" : {} : "l"(a), "l"(b), "n"(int(kAdds))); }})",
+      whole ? "int" : "float", start, count, count + 1, count + 2, whole ? "" : signs_and_orders,
+      fmt::join(constraints, ", "));
 }
 
 }  // namespace ingot::cuda

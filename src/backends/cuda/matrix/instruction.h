@@ -11,7 +11,7 @@ namespace ingot::cuda {
 std::string_view ptx_name(DType dtype);
 
 enum class WgmmaOperands {
-  shared,               ///< `multiply(sums, a, b)`: two descriptors of K-major operands.
+  shared,               ///< `multiply(sums, a, b)`: two descriptors of K-major operands. `<false>` overwrites.
   registers,            ///< `multiply(sums, a, b)`: a fragment, and the descriptor of a K-major operand.
   registers_transposed  ///< `multiply_transposed(sums, a, b)`: a fragment, and the descriptor of an N-major operand.
 };
