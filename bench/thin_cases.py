@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,7 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 ONNX_TYPES = {
     torch.float16: onnx.TensorProto.FLOAT16,
     torch.float32: onnx.TensorProto.FLOAT,
+    torch.uint8: onnx.TensorProto.UINT8,
     torch.int64: onnx.TensorProto.INT64,
 }
 Function = Callable[[], Tensor]
@@ -244,6 +245,18 @@ def memory_bound() -> Iterator[tuple[str, Callable[[], Case]]]:
     def mean(axis: int) -> Case:
         return streaming("y = ReduceMean<keepdims = 0>(x, axes)", rows, lambda x: x.mean(axis), axes=integers(axis))
 
+    def quantized_norm() -> Case:
+        g, b, step = noise(rows[1]), noise(rows[1]), torch.tensor(1 / 32).half()
+        nodes = "n = LayerNormalization(x, g, b)  y = QuantizeLinear(n, step)"
+        return streaming(
+            nodes, rows, lambda x: (f.layer_norm(x, g.shape, g, b) * 32).round().clamp(0, 255), g=g, b=b, step=step
+        )
+
+    def pool_of_bytes() -> Case:
+        case = on_pixels(pool, lambda x: f.max_pool2d(x, 3, 2, 1))
+        levels = case.inputs["x"].mul_(60).abs_().clamp_(0, 255).round_()
+        return replace(case, inputs={"x": levels.byte()})
+
     pool = "MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>(a)"
     yield "gelu", partial(streaming, "y = Gelu(x)", rows, f.gelu)
     yield "transpose", partial(streaming, "y = Transpose<perm = [0, 3, 1, 2]>(x)", image, lambda x: x.movedim(-1, 1))
@@ -253,6 +266,8 @@ def memory_bound() -> Iterator[tuple[str, Callable[[], Case]]]:
     yield "row-mean", partial(mean, 1)
     yield "column-mean", partial(mean, 0)
     yield "max-pool", partial(on_pixels, pool, lambda x: f.max_pool2d(x, 3, 2, 1))
+    yield "layer-norm-to-bytes", quantized_norm
+    yield "max-pool-of-bytes", pool_of_bytes
     yield "depthwise", depthwise
 
 

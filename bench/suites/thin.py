@@ -83,7 +83,9 @@ def measure(name: str, case: Case, seconds: float, level: int) -> Result:
     error = float((actual - expected).norm() / expected.norm()) if actual.shape == expected.shape else float("inf")
     if case.is_memory_bound:
         peers = {"copy": copy_of([*case.inputs.values(), actual])}
-    return Result(name, time_us(infer if case.waits else enqueue), {key: time_us(peer) for key, peer in peers.items()}, error)
+    return Result(
+        name, time_us(infer if case.waits else enqueue), {key: time_us(peer) for key, peer in peers.items()}, error
+    )
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,6 +7,8 @@
 #include "backends/cuda/attention/attention.h"
 #include "backends/cuda/fold_normalization.h"
 #include "backends/cuda/generic/families.h"
+#include "backends/cuda/generic/interleave.h"
+#include "backends/cuda/generic/nest_concats.h"
 #include "backends/cuda/generic/recurrent_loop.h"
 #include "backends/cuda/matrix/instruction.h"
 #include "backends/cuda/matrix/product.h"
@@ -145,8 +147,8 @@ Graph lower(const Graph& graph, const Target& target, const FusionRules& rules) 
         return replacement ? std::vector{replacement} : std::vector<Value>{};
       });
   const Graph whole = transform_regions(lowered, [&](const Graph& region) { return lower(region, target, rules); });
-  const Graph folded = fold_normalization(passes::fold_constants(whole), target, rules);
-  return capture_recurrent_weights(read_caches_in_parts(folded), target);
+  const Graph folded = fold_normalization(passes::fold_constants(split_interleaved_convolutions(whole)), target, rules);
+  return capture_recurrent_weights(read_caches_in_parts(nest_concats(folded)), target);
 }
 
 }  // namespace ingot::cuda

@@ -59,11 +59,11 @@ const std::vector<Case>& cases() {
   const std::string pipelined = "pipelined_attention", decoding = "decoding_attention";
   static const std::vector<Case> kCases = {
       // The scale makes the scores range widely, so that rows raise their references.
-      {"long_rows", pipelined, plain("f16", "1, 200, 1, 128", "1, 3 * s, 1, 128", false, 4)},
+      {"long_rows", pipelined, plain("f16", "1, s, 1, 128", "1, s + 500, 1, 128", false, 4)},
       {"causal_grouped", pipelined, plain("f16", "1, s, 4, 72", "1, s + 70, 2, 72", true)},
       {"many_tiles", pipelined, plain("f16", "150, 70, 4, 8", "150, 70, 4, 8", false)},
       {"padding", pipelined, masked(3, 150, 300, false)},
-      {"causal_padding", pipelined, masked(72, 260, 260, true, ", %lowest")},
+      {"causal_padding", pipelined, masked(69, 200, 200, true, ", %lowest")},
       {"tf32", "attention", plain("f32", "2, s, 2, 40", "2, s, 1, 40", true)},
       {"all_bits", "attention", plain("f32", "2, 70, 2, 65", "2, 130, 2, 65", false), kExact, false},
       {"growing_cache", decoding, std::string(kGrowingCache)},
@@ -80,7 +80,7 @@ void set_masks(std::vector<Tensor>& inputs) {
   const std::span<float> mask = inputs[3].mutable_values<float>();
   for (int64_t i = 0; i < std::ssize(mask); ++i) {
     const int64_t kind = i / keys % 3, key = i % keys;
-    if (kind == 2 || (kind == 0 ? key < 70 : key >= 220)) {
+    if (kind == 2 || (kind == 0 ? key < 70 : key >= 170)) {
       mask[i] = std::numeric_limits<float>::lowest();
     } else if (kind == 1) {
       mask[i] = 0;

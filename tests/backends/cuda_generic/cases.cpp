@@ -353,6 +353,64 @@ std::span<const Case> cases() {
         %y = relu(%m)
         return %y
       })", {0, 1}, kRoundsInside},
+    {"rounding_to_bytes", R"(
+      graph(%x: i8[5, 48], %odd: f32[7]) {
+        %wide = cast(%x) {to = f32}
+        %scaled = mul(%wide, 2.5)
+        %whole = round(%scaled)
+        %unsigned = cast(%whole) {to = u8}
+        %large = mul(%odd, 300)
+        %rounded = round(%large)
+        %signed = cast(%rounded) {to = i8}
+        %larger = mul(%wide, 4.25)
+        %float = cast(%larger) {to = f8e4m3}
+        return %unsigned, %signed, %float
+      })"},
+    {"max_pool_of_bytes", R"(
+      graph(%x: i8[2, 9, 7, 32], %y: u8[1, 6, 6, 12]) {
+        %a = pool(%x) {pooling = max, size = [3, 3], strides = [2, 2], pad_before = [1, 1], pad_after = [1, 1]}
+        %b = pool(%y) {pooling = max, size = [2, 2], dilations = [2, 2], pad_before = [1, 1]}
+        return %a, %b
+      })"},
+    {"rows_over_clusters", R"(
+      symbols(n in [1, 40000] ~ 20001)
+      graph(%x: f32[3, n], %y: f16[2, 16384]) {
+        %s = softmax(%x)
+        %wide = cast(%y) {to = f32}
+        %n = normalize(%wide) {axes = [1], epsilon = 1e-5}
+        return %s, %n
+      })"},
+    {"sifting_through_ties", R"(
+      symbols(n in [300, 30000] ~ 9001)
+      graph(%few: i32[2, n], %x: f64[1, 5000]) {
+        %v, %i = sort(%few) {descending = true, count = 300}
+        %w, %j = sort(%x) {descending = false, count = 2048}
+        return %v, %i, %w, %j
+      })", {-1, 1}},
+    {"pixel_shuffle", R"(
+      symbols(n in [1, 3] ~ 2)
+      graph(%x: f32[n, 5, 6, 8]) {
+        %w = f32[32, 1, 1, 8]
+        %c = conv(%x, %w)
+        %bias = f32[1, 1, 1, 32]
+        %b = broadcast(%bias) {shape = [n, 5, 6, 32]}
+        %a = add(%c, %b)
+        %m = max(%a, 0.25)
+        %r = reshape(%m) {shape = [5 * n, 6, 8, 2, 2]}
+        %t = transpose(%r) {perm = [0, 3, 1, 4, 2]}
+        return %t
+      })"},
+    {"growing_concatenation", R"(
+      graph(%x: f32[2, 9, 8]) {
+        %w1 = f32[8, 8]
+        %a = matmul(%x, %w1)
+        %first = concat(%x, %a) {axis = 2}
+        %r = relu(%first)
+        %w2 = f32[16, 8]
+        %b = matmul(%r, %w2)
+        %second = concat(%x, %a, %b) {axis = 2}
+        return %second
+      })"},
     {"compact", R"(
       symbols(n in [0, 50000] ~ 20001)
       graph(%mask: boolean[n]) {

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <array>
 
 #include "backends/cuda/generic/families.h"
@@ -31,6 +32,12 @@ TEST(GenericSource, EveryCaseCompiles) {
     SCOPED_TRACE(cases()[i].name);
     EXPECT_FALSE(plan_for(kArchitectures.at(i % kArchitectures.size()), cases()[i].graph).code.empty());
   }
+}
+
+TEST(GenericSource, InterleavedChannelsNeedNoCopy) {
+  const Plan plan = plan_for("sm_90", std::ranges::find(cases(), "pixel_shuffle", &Case::name)->graph);
+  EXPECT_EQ(plan.program.steps.size(), 2);
+  for (const Step& step : plan.program.steps) EXPECT_TRUE(step.problem.core());
 }
 
 TEST(GenericSource, DenseOperandsNeedNoDivision) {

@@ -98,7 +98,7 @@ class AttentionFamily final : public Family {
       if (std::ranges::contains(candidates, tactic_with(tiling), &Candidate::tactic)) continue;
       candidates.push_back({tactic_with(tiling), estimate_us(sizes, tiling, target)});
     }
-    return candidates;
+    return best(std::move(candidates), 10);
   }
 
   std::vector<Launch> launches(const Choice& choice, const Target& target) const override {

@@ -151,7 +151,7 @@ class DecodingFamily final : public Family {
         }
       }
     }
-    return best(std::move(candidates), 10);
+    return best(std::move(candidates), 5);
   }
 
   std::vector<Launch> launches(const Choice& choice, const Target& /*target*/) const override {

@@ -50,7 +50,7 @@ class DecodingAttention {
  private:
   static __forceinline__ float lowest() { return Max<float>::identity(); }
   static __forceinline__ float weight_of(float score, float maximum) {
-    return __expf(score - (maximum == lowest() ? 0 : maximum));
+    return exponential(score - (maximum == lowest() ? 0 : maximum));
   }
 
   __forceinline__ void raise_maximum(int row, float maximum) {

@@ -49,7 +49,7 @@ struct Sizes : AttentionSizes {
   }
   int64_t needed_registers(const Pipeline& pipeline) const {
     if (steps(pipeline) == 1) return std::max(pipeline.keys / 2, pipeline.keys / 4 + width / 2) + 32;
-    return pipeline.keys * (pipeline.overlaps ? 3 : 2) / 4 + width / 2 + (pipeline.overlaps ? 24 : 32);
+    return pipeline.keys * (pipeline.overlaps ? 3 : 2) / 4 + width / 2 + (pipeline.overlaps ? 28 : 32);
   }
 
   int64_t shared_bytes(const Pipeline& pipeline) const {
@@ -73,17 +73,17 @@ struct Sizes : AttentionSizes {
 };
 
 double estimate_us(const Sizes& sizes, const Pipeline& pipeline, double bytes, const Target& target) {
-  constexpr double kCyclesPerUs = 1700, kStepCycles = 250, kTileCycles = 900, kStartUs = 0.8;
+  constexpr double kCyclesPerUs = 1700, kStepCycles = 50, kTileCycles = 900, kStartUs = 0.8;
   const auto teams = static_cast<double>(pipeline.teams), keys = static_cast<double>(pipeline.keys);
   const auto all_keys = static_cast<double>(sizes.keys.typical());
   const double turns = std::ceil(static_cast<double>(sizes.tiles(pipeline).typical()) / target.multiprocessors);
   const double unseen = static_cast<double>(std::max<int64_t>(sizes.queries.typical() - pipeline.queries(), 0)) / 2;
   const double steps =
-      sizes.causal && turns > 1 ? std::max(1.0, (all_keys - unseen) / keys + 0.25) : std::ceil(all_keys / keys);
+      sizes.causal && turns > 1 ? std::max(1.0, (all_keys - unseen) / keys + 0.4) : std::ceil(all_keys / keys);
   const double products = keys * static_cast<double>(sizes.depth + sizes.width) / 32, softmax = keys * 5;
-  const double alone = products + softmax + kStepCycles - (pipeline.overlaps ? products / 3 : 0);
-  const double step =
-      std::max(alone, teams * (std::hypot(products, softmax) + kStepCycles / 2)) * (pipeline.ordered ? 0.98 : 1);
+  // The more that can go on at once, the closer a step gets to the longer of the two.
+  const double at_once = teams + (pipeline.overlaps ? 0.7 : 0), gaps = 0.85 + 1.6 / (at_once * at_once);
+  const double step = teams * (std::hypot(products, softmax) * gaps + kStepCycles) * (pipeline.ordered ? 1 : 1.03);
   return kStartUs + std::hypot(turns * (steps * step + kTileCycles) / kCyclesPerUs, bytes / target.bytes_per_us / 2);
 }
 

@@ -18,7 +18,7 @@ struct Depthwise {
 
   template <class Params>
   static __device__ __forceinline__ void run(const Params& p) {
-    const long long patch = thread_in_grid();
+    const long long patch = static_cast<long long>(block_in_turn(p)) * blockDim.x + threadIdx.x;
     const Writer writer(p, patch);
     Status status;
     Sums sums{};

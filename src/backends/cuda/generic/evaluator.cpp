@@ -27,6 +27,14 @@ bool vanishes_unguarded(Value value) {
   return op.is<Input>() || ((op.is<Cast>() || is_view(op)) && vanishes_unguarded(value.operand(0)));
 }
 
+/// The float that `value` is the nearest 8-bit number to, if it is that. round_run converts those faster than a cast.
+Value before_rounding(Value value) {
+  if (!value.producer<Cast>() || size_of(value.dtype()) != 1 || value.operand(0).dtype() != DType::f32) return {};
+  if (is_float(value.dtype())) return value.operand(0);
+  const auto* map = value.operand(0).producer<Map>();
+  return is_integer(value.dtype()) && map && map->fn == Fn::round ? value.operand(0).operand(0) : Value();
+}
+
 // ---- Views
 
 /// Only the axes that a reshape merges or splits pass through a flat index.
@@ -361,6 +369,11 @@ Elements Evaluator::load(int input, const Points& points) {
   return elements;
 }
 
+Elements Evaluator::evaluate_output(int output, const Points& points) {
+  const Value value = problem_.group->outputs()[output].value, unrounded = before_rounding(value);
+  return evaluate(unrounded ? unrounded : value, points);
+}
+
 void Evaluator::store(int output, const Points& points, const Elements& elements) {
   const Operand& operand = problem_.outputs[output];
   const Coverage coverage = cover(operand, points);
@@ -372,9 +385,13 @@ void Evaluator::store(int output, const Points& points, const Elements& elements
   for (size_t i = 0; i < vectors.size(); ++i) {
     const auto& [guard, base, first, count] = coverage.accesses[i];
     if (guard.is_false()) continue;
-    statements_.perform(fmt::format("store_if({}, {} + {}, Vector<{}, {}>{{{{{}}}}});", guard,
-                                    place(Address::output(output), operand.type.dtype, base), first,
-                                    type_name(operand.type.dtype), count, fmt::join(vectors[i], ", ")));
+    const std::string_view type = type_name(operand.type.dtype);
+    const std::string list = fmt::format("{}>{{{{{}}}}}", count, fmt::join(vectors[i], ", "));
+    const std::string run = before_rounding(problem_.group->outputs()[output].value)
+                                ? fmt::format("round_any_run<{}>(Vector<float, {})", type, list)
+                                : fmt::format("Vector<{}, {}", type, list);
+    statements_.perform(fmt::format("store_if({}, {} + {}, {});", guard,
+                                    place(Address::output(output), operand.type.dtype, base), first, run));
   }
 }
 

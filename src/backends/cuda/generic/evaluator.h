@@ -42,6 +42,8 @@ class Evaluator {
   void bind(Value value, const Points& points, Elements elements);
   /// The same, at whichever points are asked for.
   void supply(Value value, std::function<Code(const Point&)> element) { supplied_[value] = std::move(element); }
+  /// What `store` takes for an output: its elements or, if they are rounded to 8 bits, the floats before that.
+  Elements evaluate_output(int output, const Points& points);
   void store(int output, const Points& points, const Elements& elements);
 
   Code convert(const Code& element, DType from, DType to);

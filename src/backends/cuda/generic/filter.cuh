@@ -43,6 +43,9 @@ __device__ __forceinline__ float area(const Box& box) {
 }
 
 __device__ __forceinline__ bool hides(const Box& better, const Box& box, float threshold) {
+  const bool are_apart = (better.at[2] <= box.at[0]) | (box.at[2] <= better.at[0]) | (better.at[3] <= box.at[1]) |
+                         (box.at[3] <= better.at[1]);
+  if (are_apart) return threshold < 0;
   const float shared = area({{scalar::max(better.at[0], box.at[0]), scalar::max(better.at[1], box.at[1]),
                               scalar::min(better.at[2], box.at[2]), scalar::min(better.at[3], box.at[3])}});
   return (shared > 0 ? shared / (area(better) + area(box) - shared) : 0) > threshold;
@@ -54,7 +57,7 @@ __device__ __forceinline__ bool hides(const Box& better, const Box& box, float t
 template <class Boxes, class Candidate, class Threshold, class Params>
 __device__ __forceinline__ void run_suppress(const Params& p, bool* alive, long long stride, long long length) {
   constexpr int kThreads = kWarpSize * kWarpSize;
-  __shared__ Box group[kWarpSize];
+  __shared__ Vector<float, 4> group[kWarpSize];
   __shared__ unsigned hidden_by[kWarpSize];
   const int lane = threadIdx.x % kWarpSize, warp = threadIdx.x / kWarpSize;
 
@@ -75,7 +78,7 @@ __device__ __forceinline__ void run_suppress(const Params& p, bool* alive, long 
     const Box box = box_at(scalar::min(mine, length - 1));
     const Box better = shuffle(box, warp);
     const unsigned hidden = __ballot_sync(kAllLanes, lane > warp && hides(better, box, threshold));
-    if (lane == warp) group[warp] = box, hidden_by[warp] = hidden;
+    if (lane == warp) group[warp] = bit_cast<Vector<float, 4>>(box), hidden_by[warp] = hidden;
     __syncthreads();
     for (int i = 0; i < kWarpSize; ++i) {
       if (kept >> i & 1) kept &= ~hidden_by[i];
@@ -86,7 +89,7 @@ __device__ __forceinline__ void run_suppress(const Params& p, bool* alive, long 
       if (!alive[i * stride]) continue;
       const Box later = box_at(i);
       for (unsigned rest = kept; rest != 0; rest &= rest - 1) {
-        if (!hides(group[__ffs(rest) - 1], later, threshold)) continue;
+        if (!hides(bit_cast<Box>(load<4>(group[__ffs(rest) - 1].at)), later, threshold)) continue;
         alive[i * stride] = false;
         break;
       }

@@ -60,6 +60,28 @@ __device__ __forceinline__ T shuffle(const T& value, int source) {
   return bit_cast<T>(words);
 }
 
+/// From sm_90, an instruction compares two pairs of bytes, whose upper bytes decide. A shift puts the others there.
+template <class T, int kCount, int kMore>
+__device__ __forceinline__ void merge_byte_maxima(Array<T, kCount>& totals, const Array<T, kMore>& more) {
+  const auto raise = [](unsigned& pairs, unsigned others) {
+    if constexpr (scalar::kSame<T, signed char>) {
+      asm("max.s16x2 %0, %0, %1;" : "+r"(pairs) : "r"(others));
+    } else {
+      asm("max.u16x2 %0, %0, %1;" : "+r"(pairs) : "r"(others));
+    }
+  };
+  auto words = bit_cast<Array<unsigned, kCount / 4>>(totals);
+  const auto more_words = bit_cast<Array<unsigned, kMore / 4>>(more);
+#pragma unroll
+  for (int i = 0; i < kCount / 4; ++i) {
+    unsigned odd = words.at[i], even = odd << 8;
+#pragma unroll
+    for (int j = i; j < kMore / 4; j += kCount / 4) raise(odd, more_words.at[j]), raise(even, more_words.at[j] << 8);
+    words.at[i] = __byte_perm(even, odd, 0x7351);
+  }
+  totals = bit_cast<Array<T, kCount>>(words);
+}
+
 /// A block of kThreads, divided into rows of kLanes. All three are powers of two. The lanes of a row are neighbours
 /// if `kAdjacent`; otherwise neighbouring threads have neighbouring rows.
 template <int kThreads, int kLanes, bool kAdjacent = true>
@@ -68,8 +90,8 @@ struct Lanes {
 
   static __device__ __forceinline__ int lane() { return threadIdx.x / kDistance % kLanes; }
   static __device__ __forceinline__ int row_in_block() { return threadIdx.x / (kAdjacent ? kLanes : 1) % kRows; }
-  static __device__ __forceinline__ long long row() {
-    return static_cast<long long>(blockIdx.x) * kRows + row_in_block();
+  static __device__ __forceinline__ long long row(unsigned block = blockIdx.x) {
+    return static_cast<long long>(block) * kRows + row_in_block();
   }
 
   /// Gives the row's totals to every lane, or at least to the first. The whole block calls it.
@@ -130,8 +152,13 @@ struct Lanes {
   /// Element i of `more` goes into total i % kCount.
   template <class Op, class T, int kCount, int kMore>
   static __device__ __forceinline__ void merge(Array<T, kCount>& totals, const Array<T, kMore>& more) {
+    constexpr bool kOfBytes = scalar::kSame<Op, Max<unsigned char>> || scalar::kSame<Op, Max<signed char>>;
+    if constexpr (kOfBytes && kCount % 4 == 0 && __CUDA_ARCH__ >= 900) {
+      merge_byte_maxima(totals, more);
+    } else {
 #pragma unroll
-    for (int i = 0; i < kMore; ++i) totals.at[i % kCount] = Op::apply(totals.at[i % kCount], more.at[i]);
+      for (int i = 0; i < kMore; ++i) totals.at[i % kCount] = Op::apply(totals.at[i % kCount], more.at[i]);
+    }
   }
 
  private:

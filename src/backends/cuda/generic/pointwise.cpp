@@ -72,6 +72,13 @@ Dim block_count(const Patches& patches, const Tactic& tactic) {
   return ceil_div(patches.count(), tactic["threads"] * tactic["repeats"]);
 }
 
+/// Of a table that is gathered from, only so much is read.
+double touched_bytes(const Problem& problem) {
+  const auto operands = static_cast<int64_t>(problem.inputs.size() + problem.outputs.size());
+  return std::min(operand_bytes(problem),
+                  static_cast<double>(problem.outputs[0].type.count().typical() * operands * 8));
+}
+
 /// A thin axis fits in one patch; a longer one needs patches that divide it.
 int64_t patch_extent(DType dtype, const Dim& extent) {
   const int64_t whole = extent.constant().value_or(Range::kUnbounded);
@@ -104,7 +111,7 @@ class PointwiseFamily final : public Family {
         const auto elements = static_cast<double>(width * height * repeats);
         const Work work{.blocks = block_count(Patches(output, tactic), tactic),
                         .threads = tactic["threads"],
-                        .bytes = operand_bytes(problem) * traffic,
+                        .bytes = touched_bytes(problem) * traffic,
                         .instructions = 30 + elements * (pointwise_instructions(problem) + traffic)};
         variants.push_back({tactic, estimate_us(work, target)});
       }
@@ -114,6 +121,8 @@ class PointwiseFamily final : public Family {
     // Reading across the grain wastes most of each sector, unless there are few rows to read from.
     const bool scattered = transposes && output.type.shape[order.back()].typical() > 8;
     offer(vector_width(narrowest_dtype(problem), output.type.count()), 1, kNoAxis, scattered ? 3 : 1.1);
+    if (size_of(narrowest_dtype(problem)) == 1 && output.type.count().divisor() % 16 == 0 && !transposes)
+      offer(16, 1, kNoAxis, 1.05);
     if (transposes) {
       const int64_t width = patch_extent(output.type.dtype, output.type.shape[order.back()]);
       const int64_t height = patch_extent(grain->dtype, output.type.shape[grain->axis]);

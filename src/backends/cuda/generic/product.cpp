@@ -221,7 +221,9 @@ std::vector<Candidate> gemv_candidates(const Problem& problem, std::string_view 
   const int64_t rows = even_share(product.rows().typical(), whole_rows ? 2 : kFewRows);
   const int64_t along = is_by_column ? 1 : vector_width(right.dtype(), product.steps());
   Ints widths{is_by_column ? vector_width(right.dtype(), product.columns()) : rows > 2 ? 2 : 1};
-  if (!is_by_column && rows <= 2 && product.columns().typical() >= kManyColumns) widths.insert(widths.end(), {2, 4});
+  if (!is_by_column && rows <= 2 && product.columns().typical() >= kManyColumns) {
+    widths = {whole_rows ? 2 : 1, 4};  // More columns share the work on a row.
+  }
 
   std::vector<Candidate> candidates;
   for (const int64_t columns : widths) {
@@ -242,7 +244,7 @@ std::vector<Candidate> gemv_candidates(const Problem& problem, std::string_view 
     }
     append(candidates, best(std::move(variants), 2));
   }
-  return best(std::move(candidates), 6);
+  return best(std::move(candidates), whole_rows ? 4 : 3);
 }
 
 template <class Base>

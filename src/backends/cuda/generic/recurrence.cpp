@@ -137,7 +137,7 @@ class CellWriter {
     Evaluator& evaluator = tile.evaluator();
     const Value result = found_.node->result(index);
     evaluator.bind(result, {point}, {evaluator.convert(element, DType::f32, result.dtype())});
-    evaluator.store(index, {point}, evaluator.evaluate(problem_.group->outputs()[index].value, {point}));
+    evaluator.store(index, {point}, evaluator.evaluate_output(index, {point}));
   }
 
   /// The sums and the states are the arguments of the cell's function.
@@ -205,7 +205,7 @@ class RecurrenceFamily final : public Family {
         }
       }
     }
-    return best(std::move(candidates), 6);
+    return best(std::move(candidates), 4);
   }
 
   std::vector<Launch> launches(const Choice& choice, const Target& target) const override {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "backends/cuda/generic/families.h"
 #include "backends/cuda/generic/tile.h"
@@ -132,7 +133,11 @@ void declare_reader(KernelWriter& writer, const Problem& problem, const Folding&
       append(points, tile.spread(results, folding.x.shape(), folding.folded, step, layout.along));
     }
   }
-  const auto fill = folding.combine == Combine::sum ? std::nullopt : std::optional("Config::Op::identity()");
+  // Where every tap is real, only results that do not exist meet a guard.
+  const bool takes_zeros =
+      folding.combine == Combine::sum ||
+      (folding.pool && folding.may_clamp() && layout.lanes * layout.splits == 1 && folding.steps == layout.depth);
+  const auto fill = takes_zeros ? std::nullopt : std::optional("Config::Op::identity()");
   std::move(tile).declare_reader("Reader", folding.x, points, folding.total, fill);
 }
 
@@ -189,12 +194,18 @@ Candidate assess(const Problem& problem, const Folding& folding, Layout layout, 
   return candidate;
 }
 
+/// Bytes that are also folded as bytes take so few registers that a whole access of them fits.
+int64_t widest_run(DType total, DType stored, const Dim& extent) {
+  return size_of(total) == 1 ? std::gcd(vector_width(stored), extent.divisor()) : vector_width(stored, extent);
+}
+
 /// Blocks and lanes that fit the rows, with no splitting.
 std::vector<Layout> block_layouts(const Folding& folding) {
   const bool adjacent = folding.folds_along_grain();
   const Shape& shape = folding.core.results[0].shape;
   const int64_t along = adjacent ? vector_width(folding.grain.dtype, folding.contiguous_steps()) : 1;
-  const int64_t widest = adjacent || shape.empty() ? 1 : vector_width(folding.grain.dtype, shape[folding.grain.axis]);
+  const int64_t widest =
+      adjacent || shape.empty() ? 1 : widest_run(folding.total, folding.grain.dtype, shape[folding.grain.axis]);
   const int64_t width = std::min(widest, kRowBytes / size_of(folding.total));
   const int64_t most_lanes = ceil_power_of_two(std::max<int64_t>(folding.steps.typical() / along, 1));
 

@@ -19,7 +19,7 @@ struct Reduction {
   template <class Reader, class Writer, class Params, class Count>
   static __device__ __forceinline__ void run(const Params& p, Count rounds) {
     if constexpr (Config::kSplits > 1) cluster_check_in();
-    const Writer writer(p, Block::row());
+    const Writer writer(p, Block::row(block_in_turn(p)));
     Status status;
     Totals totals = fold_block<Reader>(p, rounds, status);
     if constexpr (Config::kSplits > 1) fold_cluster(totals);
@@ -32,7 +32,8 @@ struct Reduction {
   static __device__ __forceinline__ void begin(const Params& p, Count rounds, void* partials) {
     Status status;
     const Totals totals = fold_block<Reader>(p, rounds, status);
-    if (Block::lane() == 0) static_cast<Totals*>(partials)[Block::row() * Config::kSplits + blockIdx.y] = totals;
+    if (Block::lane() == 0)
+      static_cast<Totals*>(partials)[Block::row(block_in_turn(p)) * Config::kSplits + blockIdx.y] = totals;
     status.report(p);
   }
 
@@ -69,13 +70,13 @@ struct Reduction {
       Block::template merge<Op>(totals, part);
     };
     if constexpr (Config::kOneRound) {
-      const Reader reader(p, Block::row(), lane, 0);
+      const Reader reader(p, Block::row(block_in_turn(p)), lane, 0);
       wait_for_previous_kernel(p);
       Block::template merge<Op>(totals, reader.read(status));
     } else {
       wait_for_previous_kernel(p);
 #pragma unroll 1
-      for (Count round = 0; round < rounds; ++round) fold(Reader(p, Block::row(), lane, round));
+      for (Count round = 0; round < rounds; ++round) fold(Reader(p, Block::row(block_in_turn(p)), lane, round));
     }
     Block::template combine<Op, false>(totals);
     return totals;

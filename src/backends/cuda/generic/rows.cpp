@@ -11,6 +11,12 @@ namespace ingot::cuda {
 namespace {
 
 constexpr int64_t kHeldElements = 32;  ///< Of a lane. The epilogue's weights take two more registers for each.
+constexpr int64_t kLongRow = 4096;
+
+/// A row's lanes in one block, and its blocks.
+constexpr std::pair<int64_t, int64_t> kSpreads[] = {{1, 1},   {2, 1},   {4, 1},   {8, 1},   {16, 1},   {32, 1},
+                                                    {64, 1},  {128, 1}, {256, 1}, {512, 1}, {1024, 1}, {256, 2},
+                                                    {256, 4}, {128, 8}, {256, 8}, {512, 8}};
 
 /// The axes along a row, and those that number the rows.
 struct Rows {
@@ -25,17 +31,18 @@ struct Rows {
   }
 
   Dim length() const { return product(extents_of(shape, along)); }
+  static int64_t lanes(const Tactic& t) { return t["splits"] * t["lanes"]; }
   Dim blocks(const Tactic& t) const { return ceil_div(product(extents_of(shape, across)), t["threads"] / t["lanes"]); }
-  Dim rounds(const Tactic& t) const { return max(ceil_div(length(), t["lanes"] * t["depth"] * t["along"]), 1); }
+  Dim rounds(const Tactic& t) const { return max(ceil_div(length(), lanes(t) * t["depth"] * t["along"]), 1); }
 
   Points points(Tile& tile, const Tactic& t) const {
     const Index row = tile.parameter(blocks(t) * (t["threads"] / t["lanes"]));
-    const Index lane = tile.parameter(t["lanes"]);
+    const Index lane = tile.parameter(lanes(t));
     const Index round = tile.parameter(rounds(t));
     const Points start = tile.spread(Tile::origin(static_cast<int>(shape.size())), shape, across, row);
     Points points;
     for (int64_t run = 0; run < t["depth"]; ++run) {
-      const Index first = ((round * t["depth"] + run) * t["lanes"] + lane) * t["along"];
+      const Index first = ((round * t["depth"] + run) * lanes(t) + lane) * t["along"];
       append(points, tile.spread(start, shape, along, first, t["along"]));
     }
     return points;
@@ -74,14 +81,18 @@ class RowsFamily final : public Family {
     const int64_t along = scans ? 8 : vector_width(grain.dtype, length);
 
     std::vector<Candidate> candidates;
-    for (int64_t lanes = 1; lanes <= 1024; lanes *= 2) {
-      const Dim runs = ceil_div(length, lanes * along);
+    for (const auto& [lanes, splits] : kSpreads) {
+      if (splits > 1 && (scans || !target.has_dependent_launch() || length.typical() <= splits * lanes * along))
+        continue;
+      if (lanes > 1 && length.typical() <= lanes / 2 * along) continue;
+      const Dim runs = ceil_div(length, splits * lanes * along);
       // A full block has 64 registers a thread.
       const int64_t most = scans ? 1 : std::min<int64_t>(kHeldElements / (lanes == 1024 ? 2 : 1) / along, 16);
       const int64_t depth = runs.range().max <= most ? runs.range().max : even_share(runs.typical(), most);
       Tactic tactic{"rows",
                     {{"threads", std::max<int64_t>(lanes, 128)},
                      {"lanes", lanes},
+                     {"splits", splits},
                      {"along", along},
                      {"depth", std::max<int64_t>(depth, 1)}}};
       const bool is_held = provably_less_equal(rows.rounds(tactic), 1);
@@ -91,17 +102,16 @@ class RowsFamily final : public Family {
       const auto elements = static_cast<double>(depth * along);
       const auto segment = static_cast<double>(lanes * along * size_of(grain.dtype));
       const double waste = is_along_grain ? 1 + 16 / segment : static_cast<double>(std::min<int64_t>(lanes, 8));
-      const double exchanges = 2 * (std::log2(lanes) + (lanes > kWarpSize ? 3 : 0));
-      const Work work{.blocks = rows.blocks(tactic),
+      const double exchanges = 2 * (std::log2(lanes) + (lanes > kWarpSize ? 3 : 0) + (splits > 1 ? 12 : 0));
+      const Work work{.blocks = rows.blocks(tactic) * splits,
                       .threads = tactic["threads"],
                       .bytes = operand_bytes(problem) * waste * (is_held || scans ? 1 : 1.3),
                       .instructions = 50 + 3 * exchanges + reads * elements * (6 + pointwise_instructions(problem)),
                       .round_trips = reads + 0.04 * exchanges,
                       .registers = 24 + 3 * depth * along};
       candidates.push_back({std::move(tactic), estimate_us(work, target)});
-      if (runs.typical() <= 1) break;
     }
-    return best(std::move(candidates), scans ? 2 : 3);
+    return best(std::move(candidates), scans ? 2 : length.typical() > kLongRow ? 6 : 3);
   }
 
   std::vector<Launch> launches(const Choice& choice, const Target& /*target*/) const override {
@@ -125,7 +135,9 @@ class RowsFamily final : public Family {
 
     const std::string call = kernel_call(writer, core, rows);
     const std::string name = fmt::format("{}_rows", core.op.name());
-    return {std::move(writer).finish(launch_of(name, rows.blocks(choice.tactic), choice.tactic["threads"]), call)};
+    Launch launch = launch_of(name, rows.blocks(choice.tactic), choice.tactic["threads"]);
+    launch.grid[1] = launch.cluster[1] = static_cast<int>(choice.tactic["splits"]);
+    return {std::move(writer).finish(launch, call)};
   }
 };
 

@@ -1,9 +1,11 @@
 #pragma once
 
 // Softmax, Normalize and Scan, which turn each row into another. In a round, a lane has kDepth runs of kAlong elements.
+// A long row has its lanes in the kSplits blocks of a cluster.
 //   Reader(p, row, lane, round).read() -> those elements
 //   Writer(p, row, lane, round).write(as many results)
 
+#include "backends/cuda/generic/cluster.cuh"
 #include "backends/cuda/generic/lanes.cuh"
 
 namespace ingot::cuda {
@@ -19,10 +21,12 @@ class RowShare {
 
   /// Waits for the previous kernel, after loading the epilogue's weights.
   __device__ __forceinline__ RowShare(const Params& p, Count length)
-      : p_(p), length_(length), first_writer_(p, Block::row(), Block::lane(), 0) {
-    const Reader reader(p, Block::row(), Block::lane(), 0);
+      : p_(p), length_(length), first_writer_(p, row(p), lane(), 0) {
+    if constexpr (kSplits > 1) cluster_check_in();
+    const Reader reader(p, row(p), lane(), 0);
     wait_for_previous_kernel(p);
     if constexpr (Config::kOneRound) held_ = reader.read(status_);
+    if constexpr (kSplits > 1) cluster_wait();
   }
 
   /// Combines f(element) over the whole row, whose length kAlong must divide.
@@ -41,7 +45,17 @@ class RowShare {
       }
       total = Op::apply(total, part);
     });
-    return Block::template total<Op>(total);
+    total = Block::template total<Op>(total);
+    if constexpr (kSplits > 1) {
+      __shared__ T parts[kSplits];  // Each call has its own, since F is a lambda.
+      if (threadIdx.x < kSplits) *in_block(&parts[blockIdx.y], threadIdx.x) = total;
+      __syncwarp();
+      cluster_sync();
+      total = parts[0];
+#pragma unroll
+      for (int split = 1; split < kSplits; ++split) total = Op::apply(total, parts[split]);
+    }
+    return total;
   }
 
   /// Replaces each element by f(element), in order, and ends the kernel's work.
@@ -60,19 +74,25 @@ class RowShare {
       if constexpr (Config::kOneRound) {
         first_writer_.write(status_, values);
       } else {
-        Writer(p_, Block::row(), Block::lane(), round).write(status_, values);
+        Writer(p_, row(p_), lane(), round).write(status_, values);
       }
     });
     status_.report(p_);
   }
 
  private:
-  static constexpr int kRunsPerRound = Config::kDepth * Config::kLanes;
+  static constexpr int kSplits = Config::kSplits, kLanes = kSplits * Config::kLanes;
+  static constexpr int kRunsPerRound = Config::kDepth * kLanes;
+
+  static __device__ __forceinline__ long long row(const Params& p) { return Block::row(block_in_turn(p)); }
+  static __device__ __forceinline__ int lane() {
+    return (kSplits > 1 ? blockIdx.y * Config::kLanes : 0) + Block::lane();
+  }
 
   __device__ __forceinline__ Count runs() const { return (length_ - 1) / Config::kAlong + 1; }
 
   __device__ __forceinline__ bool is_in_row(Count round, int run) const {
-    return run * Config::kLanes + Block::lane() < runs() - round * kRunsPerRound;
+    return run * kLanes + lane() < runs() - round * kRunsPerRound;
   }
 
   template <class F>
@@ -82,8 +102,7 @@ class RowShare {
     } else {
       const Count rounds = (runs() - 1) / kRunsPerRound + 1;
 #pragma unroll 1
-      for (Count round = 0; round < rounds; ++round)
-        f(round, Reader(p_, Block::row(), Block::lane(), round).read(status_));
+      for (Count round = 0; round < rounds; ++round) f(round, Reader(p_, row(p_), lane(), round).read(status_));
     }
   }
 
@@ -93,9 +112,6 @@ class RowShare {
   Status status_;
   Values held_;
 };
-
-__device__ __forceinline__ float exponential(float x) { return __expf(x); }
-__device__ __forceinline__ double exponential(double x) { return scalar::exp(x); }
 
 template <class Config, class Reader, class Writer, class Params, class Count>
 __device__ __forceinline__ void run_softmax(const Params& p, Count length) {

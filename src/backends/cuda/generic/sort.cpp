@@ -12,8 +12,6 @@ namespace {
 
 constexpr int64_t kMostSelected = 16;
 constexpr int64_t kLargestChunk = 2048;
-constexpr int64_t kMostShortlisted = 512;
-constexpr int64_t kEntryBytes = 16;  ///< At most.
 
 struct Sorting {
   explicit Sorting(const Problem& problem)
@@ -29,8 +27,6 @@ struct Sorting {
   Dim blocks(const Tactic& t) const {
     return t["lanes"] == 0 ? rows * ceil_div(length, 2 * t["threads"]) : ceil_div(rows, t["threads"] / t["lanes"]);
   }
-
-  Dim shortlist_length() const { return ceil_div(length, largest_chunk) * op.count; }
 
   /// The one element of `shape` that a tile's two parameters name.
   Points point(Tile& tile, const Tactic& t, const Shape& shape) const {
@@ -53,7 +49,7 @@ Candidate selection(const Problem& problem, const Sorting& sorting, const Target
   const auto count = static_cast<double>(sorting.op.count.typical());
   const std::optional<Grain> grain = grain_of(problem, sorting.x);
   for (int64_t lanes = 1; lanes <= 1024; lanes *= 4) {
-    const Tactic tactic{"sort", {{"threads", std::max<int64_t>(lanes, 128)}, {"lanes", lanes}, {"shortlists", 0}}};
+    const Tactic tactic{"sort", {{"threads", std::max<int64_t>(lanes, 128)}, {"lanes", lanes}, {"splits", 0}}};
     const double batches = count * std::ceil(length / static_cast<double>(8 * lanes));
     const bool is_coalesced = grain && grain->axis != sorting.x.rank() - 1 ? lanes == 1 : lanes >= 16;
     const Work work{.blocks = sorting.blocks(tactic),
@@ -66,36 +62,47 @@ Candidate selection(const Problem& problem, const Sorting& sorting, const Target
   return best(std::move(candidates), 1)[0];
 }
 
-/// Of a launch that sorts the chunks of rows this long, and perhaps ranks them.
-double chunk_time(const Sorting& sorting, const Dim& length, int64_t chunk, bool ranks, const Target& target) {
-  const Dim chunks = ceil_div(length, chunk);
-  const double stages = std::log2(chunk) * (std::log2(chunk) + 1) / 2;
-  const double others = ranks ? 2 * static_cast<double>(chunks.typical() - 1) : 0;
-  return estimate_us({.blocks = sorting.rows * chunks,
-                      .threads = chunk / 2,
-                      .bytes = static_cast<double>((sorting.rows * length).typical() * size_of(sorting.x.dtype())),
-                      .instructions = 60 + 20 * stages + 40 * others,
-                      .round_trips = 2 + 0.1 * stages + others / 8},
-                     target);
-}
+double sorting_stages(int64_t size) { return std::log2(size) * (std::log2(size) + 1) / 2; }
 
-Candidate chunk_sort(const Sorting& sorting, const Target& target) {
+Candidate chunk_sort(const Problem& problem, const Sorting& sorting, const Target& target) {
   const int64_t chunk =
       ceil_power_of_two(std::clamp(sorting.length.range().max, int64_t{2} * kWarpSize, sorting.largest_chunk));
-  return {{"sort", {{"threads", chunk / 2}, {"lanes", 0}, {"shortlists", 0}}},
-          chunk_time(sorting, sorting.length, chunk, true, target)};
+  const Tactic tactic{"sort", {{"threads", chunk / 2}, {"lanes", 0}, {"splits", 0}}};
+  const double others = 2 * static_cast<double>(ceil_div(sorting.length, chunk).typical() - 1);
+  const Work work{.blocks = sorting.blocks(tactic),
+                  .threads = chunk / 2,
+                  .bytes = operand_bytes(problem),
+                  .instructions = 60 + 35 * sorting_stages(chunk) + 80 * others,
+                  .round_trips = 2 + 0.1 * sorting_stages(chunk) + others / 8};
+  return {tactic, estimate_us(work, target)};
 }
 
-Candidate shortlisting(const Sorting& sorting, const Target& target) {
-  return {{"sort", {{"threads", sorting.largest_chunk / 2}, {"lanes", 0}, {"shortlists", 1}}},
-          chunk_time(sorting, sorting.length, sorting.largest_chunk, false, target) +
-              chunk_time(sorting, sorting.shortlist_length(), sorting.largest_chunk, true, target),
-          sorting.rows * sorting.shortlist_length() * kEntryBytes};
+/// `splits` is 0 in the other tactics.
+std::vector<Candidate> siftings(const Problem& problem, const Sorting& sorting, const Target& target) {
+  constexpr double kUsualPasses = 3;
+  std::vector<Candidate> candidates;
+  for (const int64_t chunk : {sorting.largest_chunk / 4, sorting.largest_chunk}) {
+    if (!provably_less_equal(sorting.op.count, chunk) || sorting.length.typical() <= chunk) continue;
+    for (int64_t splits = 1; splits <= (target.has_dependent_launch() ? kClusterBlocks : 1); splits *= 2) {
+      const double batches = kUsualPasses * static_cast<double>(ceil_div(sorting.length, 4 * splits * chunk).typical());
+      const double stages =
+          sorting_stages(2 * ceil_power_of_two(sorting.op.count.typical())) / static_cast<double>(splits);
+      const Work work{.blocks = sorting.rows * splits,
+                      .threads = chunk / 2,
+                      .bytes = operand_bytes(problem),
+                      .instructions = 400 + 200 * batches + 20 * stages,
+                      .round_trips = batches + (splits > 1 ? 10 : 6)};
+      candidates.push_back(
+          {{"sort", {{"threads", chunk / 2}, {"lanes", chunk / 2}, {"splits", splits}}}, estimate_us(work, target)});
+    }
+  }
+  return best(std::move(candidates), 3);
 }
 
 KernelWriter start_kernel(const Problem& problem, const Sorting& sorting, Tactic config) {
   const DType total = computed_dtype(sorting.x.dtype());
   config.parameters["descending"] = sorting.op.descending;
+  config.parameters["digit_bits"] = std::bit_width(static_cast<uint64_t>(config["threads"]));
 
   KernelWriter writer("backends/cuda/generic/sort.cuh");
   declare_config(writer, config,
@@ -125,29 +132,23 @@ class SortFamily final : public Family {
     const Sorting sorting(problem);
     std::vector<Candidate> candidates;
     if (provably_less_equal(sorting.op.count, kMostSelected)) candidates.push_back(selection(problem, sorting, target));
-    if (sorting.op.count != 1) candidates.push_back(chunk_sort(sorting, target));
-    if (provably_less_equal(sorting.op.count, kMostShortlisted) &&
-        sorting.length.typical() > 8 * sorting.largest_chunk) {
-      candidates.push_back(shortlisting(sorting, target));
+    if (sorting.op.count != 1) {
+      candidates.push_back(chunk_sort(problem, sorting, target));
+      append(candidates, siftings(problem, sorting, target));
     }
-    return best(std::move(candidates), 2);
+    return best(std::move(candidates), 4);
   }
 
   std::vector<Launch> launches(const Choice& choice, const Target& /*target*/) const override {
     const Sorting sorting(*choice.problem);
     const Tactic& t = choice.tactic;
-    const auto launch = [&](const std::string& function, const Dim& blocks, const Dim& length) {
-      KernelWriter writer = start_kernel(*choice.problem, sorting, t);
-      std::string call =
-          fmt::format("Sorter<Config, Element, Values, Positions>::{}(p, {}", function, writer.dim(length));
-      call += ", " + writer.dim(sorting.op.count);
-      if (t["shortlists"]) call += ", " + writer.pointer(Address::workspace(), DType::u8);
-      return std::move(writer).finish(launch_of(function + "_rows", blocks, t["threads"]), call + ");");
-    };
-    if (!t["shortlists"]) return {launch(t["lanes"] != 0 ? "select" : "sort", sorting.blocks(t), sorting.length)};
-    const Dim listed = sorting.shortlist_length();
-    return {launch("shortlist", sorting.blocks(t), sorting.length),
-            launch("sort_shortlist", sorting.rows * ceil_div(listed, sorting.largest_chunk), listed)};
+    const std::string function = t["splits"] != 0 ? "sift" : t["lanes"] != 0 ? "select" : "sort";
+    KernelWriter writer = start_kernel(*choice.problem, sorting, t);
+    const std::string length = writer.dim(sorting.length), count = writer.dim(sorting.op.count);
+    Launch launch = launch_of(function + "_rows", sorting.blocks(t), t["threads"]);
+    launch.grid[1] = launch.cluster[1] = static_cast<int>(std::max<int64_t>(t["splits"], 1));
+    return {std::move(writer).finish(
+        launch, fmt::format("Sorter<Config, Element, Values, Positions>::{}(p, {}, {});", function, length, count))};
   }
 };
 

@@ -4,6 +4,7 @@
 //   Element(p, row, position).read() -> one element
 //   Values(p, row, rank).write(one element), and Positions likewise
 
+#include "backends/cuda/generic/cluster.cuh"
 #include "backends/cuda/generic/lanes.cuh"
 
 namespace ingot::cuda {
@@ -42,30 +43,44 @@ struct Sorter {
     status.report(p);
   }
 
-  /// The first of two launches for the best few of a long row: lists the best `count` of each chunk.
+  /// For up to a chunk of results from a long row, which has a cluster of kSplits blocks. Counts of the entries' digits
+  /// narrow down a bound until the entries up to it fit in a chunk. The first block then sorts those.
   template <class Params>
-  static __device__ __forceinline__ void shortlist(const Params& p, Position length, Position count, void* list) {
+  static __device__ __forceinline__ void sift(const Params& p, Position length, Position count) {
+    __shared__ Entry sifted[kChunk];
+    __shared__ int size;
+    if (threadIdx.x == 0) size = 0;
+    wait_for_previous_kernel(p);
     Status status;
-    const Chunk chunk(length);
-    const Entry* sorted = sort_chunk(p, chunk, entries_of(p, status, chunk.row));
-    if (threadIdx.x < count)
-      static_cast<Entry*>(list)[static_cast<long long>(blockIdx.x) * count + threadIdx.x] = sorted[threadIdx.x];
-    status.report(p);
-  }
+    const long long row = blockIdx.x;
+    const auto for_own_entries = [&](const auto& visit) {
+      for_each_entry<kSplits * Config::kThreads>(entries_of(p, status, row),
+                                                 blockIdx.y * Config::kThreads + threadIdx.x, length,
+                                                 [&](Position /*place*/, const Entry& entry) { visit(entry); });
+    };
+    if (count == 0) return;
+    Bound bound{};
+    do {
+      narrow(bound, count, for_own_entries);
+    } while (bound.ahead + bound.within > kChunk);
 
-  /// The second. `length` is that of a row's list.
-  template <class Params>
-  static __device__ __forceinline__ void sort_shortlist(const Params& p, Position length, Position count,
-                                                        const void* list) {
-    Status status;
-    const Chunk chunk(length);
-    const Entry* listed = static_cast<const Entry*>(list) + chunk.row * length;
-    rank_chunk(p, status, chunk, [&](Position place) { return listed[place]; }, length, count);
+    for_own_entries([&](const Entry& entry) {
+      if (!(bound.digits < bound.masked(entry))) *in_first_block(&sifted[atomicAdd(in_first_block(&size), 1)]) = entry;
+    });
+    meet();
+    if (blockIdx.y == 0) {
+      const int padded = size <= 2 ? 2 : 1 << (32 - __clz(size - 1));
+      for (int i = size + threadIdx.x; i < padded; i += Config::kThreads) sifted[i] = Least::identity();
+      sort_entries(sifted, padded);
+      for (int rank = threadIdx.x; rank < count; rank += Config::kThreads)
+        emit(p, status, row, rank, sifted[rank].position);
+    }
     status.report(p);
   }
 
  private:
-  static constexpr int kChunk = 2 * Config::kThreads;
+  static constexpr int kChunk = 2 * Config::kThreads, kSplits = Config::kSplits;
+  using Counter = typename Config::Counter;
 
   /// The part of a row that a block sorts.
   struct Chunk {
@@ -87,12 +102,81 @@ struct Sorter {
     __device__ __forceinline__ bool operator<(const Entry& other) const {
       return key < other.key || (key == other.key && position < other.position);
     }
+    __device__ __forceinline__ Entry operator|(const Entry& other) const {
+      return {key | other.key, position | other.position};
+    }
   };
 
   struct Least {
     static __device__ __forceinline__ Entry identity() { return {~Key{0}, extreme<Position, true>()}; }
     static __device__ __forceinline__ Entry apply(const Entry& a, const Entry& b) { return b < a ? b : a; }
   };
+
+  /// The leading digits of the last entry that is wanted, in which an entry's position continues its key.
+  struct Bound {
+    Entry digits, mask;
+    Position ahead, within;  ///< How many entries have lower digits, and how many have these.
+    int bits;
+
+    __device__ __forceinline__ Entry masked(const Entry& entry) const {
+      return {entry.key & mask.key, entry.position & mask.position};
+    }
+  };
+
+  static __device__ __forceinline__ void meet() {
+    __syncwarp();
+    if constexpr (kSplits > 1) {
+      cluster_sync();
+    } else {
+      __syncthreads();
+    }
+  }
+
+  template <class U>
+  static __device__ __forceinline__ U* in_split(U* shared, int split) {
+    if constexpr (kSplits > 1) return in_block(shared, split);
+    return shared;
+  }
+  template <class U>
+  static __device__ __forceinline__ U* in_first_block(U* shared) {
+    return in_split(shared, 0);
+  }
+
+  /// Finds the next digit, which has up to kChunk values. Every thread of the cluster gets the same answer.
+  template <class ForOwnEntries>
+  static __device__ __forceinline__ void narrow(Bound& bound, Position count, const ForOwnEntries& for_own_entries) {
+    constexpr int kKeyBits = 8 * sizeof(Key), kAllBits = kKeyBits + 8 * sizeof(Position) - 1;
+    __shared__ Counter counts[kChunk];
+    __shared__ Bound narrowed;
+    const bool is_of_key = bound.bits < kKeyBits;
+    const int left = (is_of_key ? kKeyBits : kAllBits) - bound.bits;
+    const int width = scalar::min(left, Config::kDigitBits), shift = left - width, all = (1 << width) - 1;
+
+    counts[2 * threadIdx.x] = counts[2 * threadIdx.x + 1] = 0;
+    __syncthreads();
+    for_own_entries([&](const Entry& entry) {
+      const Entry leading = bound.masked(entry);
+      if (leading.key != bound.digits.key || leading.position != bound.digits.position) return;
+      atomicAdd(&counts[(is_of_key ? int(entry.key >> shift) : int(entry.position >> shift)) & all], 1);
+    });
+    meet();
+    Position own[2] = {};
+#pragma unroll
+    for (int i = 0; i < 2 * kSplits; ++i) own[i % 2] += *in_split(&counts[2 * threadIdx.x + i % 2], i / 2);
+    Position ahead =
+        bound.ahead + Lanes<Config::kThreads, Config::kThreads>::template scan<Sum<Position>>(own[0] + own[1]).before;
+#pragma unroll
+    for (int i = 0; i < 2; ahead += own[i++]) {
+      if (ahead >= count || count > ahead + own[i]) continue;
+      const auto placed = [&](int digit) {
+        return is_of_key ? Entry{Key(digit) << shift, 0} : Entry{0, Position(digit) << shift};
+      };
+      narrowed = {bound.digits | placed(2 * threadIdx.x + i), bound.mask | placed(all), ahead, own[i],
+                  bound.bits + width};
+    }
+    meet();
+    bound = narrowed;
+  }
 
   /// Ascends as Sort does: NaN is the largest value, and the zeros are equal.
   static __device__ __forceinline__ Key ascending_key(T value) {
@@ -136,25 +220,18 @@ struct Sorter {
     Positions(p, row, rank).write(status, {{position}});
   }
 
-  /// Waits for the previous kernel, and sorts in shared memory with Batcher's bitonic network.
-  template <class Params, class Entries>
-  static __device__ __forceinline__ const Entry* sort_chunk(const Params& p, const Chunk& chunk,
-                                                            const Entries& entry_at) {
-    __shared__ Entry sorted[kChunk];
-    wait_for_previous_kernel(p);
-    for (int i = threadIdx.x; i < kChunk; i += Config::kThreads) {
-      sorted[i] = i < chunk.size ? entry_at(chunk.first + i) : Least::identity();
-    }
-    for (unsigned run = 2; run <= kChunk; run *= 2) {
+  /// Batcher's bitonic network, on a power of two of entries in shared memory.
+  static __device__ __forceinline__ void sort_entries(Entry* entries, unsigned size) {
+    for (unsigned run = 2; run <= size; run *= 2) {
       for (unsigned distance = run / 2; distance > 0; distance /= 2) {
         __syncthreads();
         const unsigned low = 2 * threadIdx.x - (threadIdx.x & (distance - 1));
-        const Entry a = sorted[low], b = sorted[low + distance];
-        if ((b < a) == ((low & run) == 0)) sorted[low] = b, sorted[low + distance] = a;
+        if (low >= size) continue;
+        const Entry a = entries[low], b = entries[low + distance];
+        if ((b < a) == ((low & run) == 0)) entries[low] = b, entries[low + distance] = a;
       }
     }
     __syncthreads();
-    return sorted;
   }
 
   /// An entry's rank is its place in its chunk plus the number of entries of other chunks that precede it, which the
@@ -162,7 +239,12 @@ struct Sorter {
   template <class Params, class Entries>
   static __device__ __forceinline__ void rank_chunk(const Params& p, Status& status, const Chunk& chunk,
                                                     const Entries& entry_at, Position length, Position count) {
-    const Entry* sorted = sort_chunk(p, chunk, entry_at);
+    __shared__ Entry sorted[kChunk];
+    wait_for_previous_kernel(p);
+    for (int i = threadIdx.x; i < kChunk; i += Config::kThreads) {
+      sorted[i] = i < chunk.size ? entry_at(chunk.first + i) : Least::identity();
+    }
+    sort_entries(sorted, kChunk);
     const int kept = static_cast<int>(scalar::min(chunk.size, count));
     Array<Position, 2> preceding{};
     if (length > kChunk) preceding = count_preceding(entry_at, length, chunk.first, sorted, kept);
@@ -179,7 +261,7 @@ struct Sorter {
   static __device__ __forceinline__ Array<Position, 2> count_preceding(const Entries& entry_at, Position length,
                                                                        Position first, const Entry* sorted, int kept) {
     // Of the entries that fall just ahead of each place. Integer atomics give the same sums in any order.
-    __shared__ typename Config::Counter gaps[kChunk];
+    __shared__ Counter gaps[kChunk];
     gaps[2 * threadIdx.x] = gaps[2 * threadIdx.x + 1] = 0;
     __syncthreads();
     const Entry last = sorted[kept - 1];

@@ -127,8 +127,7 @@ void Tile::declare_map(std::string_view name, std::span<const int> outputs, cons
 void Tile::store(std::span<const int> outputs, const Points& points) {
   // No load can be moved ahead of a store, so all of them come first.
   std::vector<Elements> results;
-  for (const int output : outputs)
-    results.push_back(evaluator_.evaluate(problem_.group->outputs()[output].value, points));
+  for (const int output : outputs) results.push_back(evaluator_.evaluate_output(output, points));
   for (size_t i = 0; i < outputs.size(); ++i) evaluator_.store(outputs[i], points, results[i]);
 }
 

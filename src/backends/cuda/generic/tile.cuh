@@ -2,7 +2,7 @@
 
 // What the generated structs of tile.h call, and what the templates hold them in.
 
-#include "backends/cuda/kernels/common.cuh"
+#include "backends/cuda/kernels/convert.cuh"
 
 namespace ingot::cuda {
 
@@ -91,6 +91,15 @@ __device__ __forceinline__ void store_if(bool condition, T* to, const Vector<T, 
   if (condition) store_bits(reinterpret_cast<Bits*>(to), bit_cast<Bits>(values));
 }
 
+/// As round_run, for fewer than four elements too.
+template <class T, int kCount>
+__device__ __forceinline__ Vector<T, kCount> round_any_run(const Vector<float, kCount>& values) {
+  Vector<float, (kCount > 4 ? kCount : 4)> padded{};
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) padded.at[i] = values.at[i];
+  return bit_cast<Vector<T, kCount>>(round_run<T>(padded));
+}
+
 template <class T, class Extent>
 __device__ __forceinline__ bool is_index(T index, Extent extent) {
   return index >= 0 && index < extent;
@@ -104,6 +113,12 @@ __device__ __forceinline__ Array<To, kCount> widen(const Array<From, kCount>& va
   return wide;
 }
 
+/// Results below the least normal float are zero.
+__device__ __forceinline__ float exponential(float x) {
+  return scalar::detail::fast_exp2(x * static_cast<float>(scalar::detail::kLog2E));
+}
+__device__ __forceinline__ double exponential(double x) { return scalar::exp(x); }
+
 /// sum += a * b, where integers wrap.
 template <class T>
 __device__ __forceinline__ void multiply_add(T& sum, T a, T b) {
@@ -112,6 +127,12 @@ __device__ __forceinline__ void multiply_add(T& sum, T a, T b) {
   } else {
     sum = scalar::add(sum, scalar::mul(a, b));
   }
+}
+
+/// blockIdx.x, but backward in the plan's odd steps, which so begin on what the step before has left in the cache.
+template <class Params>
+__device__ __forceinline__ unsigned block_in_turn(const Params& p) {
+  return p.step & 1 ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
 }
 
 __device__ __forceinline__ long long thread_in_grid() {
