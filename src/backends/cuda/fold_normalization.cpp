@@ -4,6 +4,7 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "backends/cuda/source.h"
 #include "ir/decompose.h"
 #include "passes/match.h"
 #include "passes/passes.h"
@@ -50,7 +51,7 @@ bool ends_epilogue(Value value, const Uses& uses, int steps = kMostEpilogueNodes
          });
 }
 
-/// Finds the normalizations that would vanish. Beside one that stays, folding gains nothing.
+/// Finds the normalizations whose result would no longer reach memory. Beside one that does, folding gains nothing.
 class Folding {
  public:
   Folding(const Graph& graph, int64_t most_rows) : uses_(graph), most_rows_(most_rows) {
@@ -85,7 +86,7 @@ class Folding {
         std::ranges::copy(uses_.readers(reader->result()), std::back_inserter(products));
       } else if (is_residual_sum(*reader, result) && sums.empty()) {
         sums.push_back(reader);
-      } else {
+      } else if (!is_rounded_to_bytes(*reader)) {
         return;
       }
     }
@@ -93,6 +94,14 @@ class Folding {
     if (!std::ranges::all_of(products, is_product)) return;
     products_.insert(products.begin(), products.end());
     sums_.insert(sums.begin(), sums.end());
+  }
+
+  /// Bytes need the normalization's own kernel, but that then writes nothing else.
+  bool is_rounded_to_bytes(const Node& reader) const {
+    const Node* node = &reader;
+    for (int step = 0; node && node->op.is<Map>() && step < kMostEpilogueNodes; ++step)
+      node = uses_.only_reader(node->result());
+    return node && node->op.is<Cast>() && before_rounding(node->result());
   }
 
   bool is_residual_sum(const Node& node, Value residual) const {

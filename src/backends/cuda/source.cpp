@@ -66,6 +66,13 @@ bool tolerates_rough_activations(const Graph& group) {
          std::ranges::all_of(group.outputs(), is_narrow, &Output::value);
 }
 
+Value before_rounding(Value value) {
+  if (!value.producer<Cast>() || size_of(value.dtype()) != 1 || value.operand(0).dtype() != DType::f32) return {};
+  if (is_float(value.dtype())) return value.operand(0);
+  const auto* map = value.operand(0).producer<Map>();
+  return is_integer(value.dtype()) && map && map->fn == Fn::round ? value.operand(0).operand(0) : Value();
+}
+
 std::string elementwise_expression(const Node& node, std::span<const std::string> operands, bool rough) {
   if (const auto* map = node.op.as<Map>()) {
     const bool has_rough_form = map->fn == Fn::silu || map->fn == Fn::gelu || map->fn == Fn::gelu_tanh;

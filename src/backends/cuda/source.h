@@ -20,6 +20,9 @@ std::string literal(const Tensor& scalar);
 /// Whether activations may be approximated: the group works on narrow tensors, and writes one.
 bool tolerates_rough_activations(const Graph& group);
 
+/// The float that `value` is the nearest 8-bit number to, if it is that. round_run converts those faster than a cast.
+Value before_rounding(Value value);
+
 /// The expression for one element of a Map, Cast or Bitcast node. It may use `status`, the kernel's Status.
 std::string elementwise_expression(const Node& node, std::span<const std::string> operands, bool rough = false);
 

@@ -58,14 +58,6 @@ std::string run_access(KernelWriter& writer, const Address& address, const Opera
                      writer.dim(operand.strides.back()));
 }
 
-/// The float that `value` is the nearest 8-bit number to, if it is that. round_run converts those faster than a cast.
-Value before_rounding(Value value) {
-  if (!value.producer<Cast>() || size_of(value.dtype()) != 1 || value.operand(0).dtype() != DType::f32) return {};
-  if (is_float(value.dtype())) return value.operand(0);
-  const auto* map = value.operand(0).producer<Map>();
-  return is_integer(value.dtype()) && map && map->fn == Fn::round ? value.operand(0).operand(0) : Value();
-}
-
 }  // namespace
 
 Epilogue::Epilogue(const Problem& problem, const Node& core) : problem_(problem), core_(core) {

@@ -74,7 +74,7 @@ bool b_moves_in_pieces(const Product& product) {
 }
 
 double estimate_us(const Product& product, const Tiling& tiling, const Target& target) {
-  constexpr double kCyclesPerUs = 1700, kStepCycles = 250, kLoadBytesPerCycle = 32, kLatencyUs = 0.8,
+  constexpr double kCyclesPerUs = 1700, kStepCycles = 250, kTileCycles = 400, kLoadBytesPerCycle = 32, kLatencyUs = 0.8,
                    kInefficiency = 1.5;
   const auto size = static_cast<double>(size_of(product.dtype())), depth = static_cast<double>(tiling.depth_bytes);
   const auto rows = static_cast<double>(tiling.rows()), columns = static_cast<double>(tiling.columns());
@@ -85,8 +85,9 @@ double estimate_us(const Product& product, const Tiling& tiling, const Target& t
   const double gathering =
       (a_moves_in_pieces(product) ? rows : 4 * rows) + (b_moves_in_pieces(product) ? columns : 4 * columns);
   const double step = 2 * rows * columns * depth / size / flops_per_cycle + gathering * depth / kLoadBytesPerCycle;
-  return kLatencyUs + kInefficiency * std::max(steps * (turns * step + kStepCycles) / kCyclesPerUs,
-                                               product.memory_bytes() / target.bytes_per_us);
+  return kLatencyUs +
+         kInefficiency * std::max((steps * (turns * step + kStepCycles) + turns * kTileCycles) / kCyclesPerUs,
+                                  product.memory_bytes() / target.bytes_per_us);
 }
 
 class TiledFamily final : public Family {
