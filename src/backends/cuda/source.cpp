@@ -61,9 +61,16 @@ std::string literal(const Tensor& scalar) {
 }
 
 bool tolerates_rough_activations(const Graph& group) {
-  auto is_narrow = [](Value value) { return is_narrow_float(value.dtype()); };
+  const bool multiplies_bytes = std::ranges::any_of(group.nodes(), [](const Node* node) {
+    return node->op.is<Conv, MatMul>() && size_of(node->inputs[0].dtype()) == 1;
+  });
+  const auto is_narrow = [&](Value value) {
+    return is_narrow_float(value.dtype()) || (multiplies_bytes && size_of(value.dtype()) == 1);
+  };
   return std::ranges::any_of(group.inputs(), is_narrow) &&
-         std::ranges::all_of(group.outputs(), is_narrow, &Output::value);
+         std::ranges::all_of(group.outputs(), [&](const Output& output) {
+           return is_narrow(output.value) || output.value.producer<Moments>();
+         });
 }
 
 Value before_rounding(Value value) {
