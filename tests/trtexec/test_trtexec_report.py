@@ -35,13 +35,13 @@ class Page(HTMLParser):
         return sum(name == tag and wanted.items() <= attributes.items() for name, attributes in self.elements)
 
 
-def products(trtexec, names):
+def products(trtexec, names, scale=1):
     """A chain of matrix products, which stay a layer each."""
     nodes = []
     for i, name in enumerate(names):
         nodes += [node("MatMul", [f"t{i}", "w"], f"p{i}", name), node("Relu", [f"p{i}"], f"t{i + 1}")]
     tensor = (np.float32, [4, 12])
-    weights = {"w": np.eye(12, dtype=np.float32)[::-1]}
+    weights = {"w": np.eye(12, dtype=np.float32)[::-1] * scale}
     return trtexec.model(nodes, {"t0": tensor}, {f"t{len(names)}": tensor}, weights)
 
 
@@ -89,3 +89,10 @@ def test_names_stay_text_on_a_page_of_2000_layers(trtexec):
     assert page.count("h3") == 0
     assert all(name in page.text for name in names)
     assert "Sizes that waste a tile" in page.text
+
+
+@needs_browser
+def test_the_page_says_why_a_layer_is_in_fp32(trtexec):
+    model = products(trtexec, ["first", "second", "third"], scale=1000)
+    trtexec(model, "--device=cpu", "--fp16", "--imitateGpu", "--exportReport=report.html")
+    assert "Left in FP32, since their values may not fit FP16" in Page(trtexec.folder / "report.html").text

@@ -1,5 +1,6 @@
 // The rules behind the report's findings.
 
+#include "decisions.h"
 #include "report.h"
 
 namespace trtexec {
@@ -41,6 +42,8 @@ bool is_product(const Layer& layer) { return layer.type == "Convolution" || laye
 
 bool is_wide(const Layer& layer) { return layer.precision == "FP32" || layer.precision == "TF32"; }
 
+bool is_quantized(const Layer& layer) { return layer.precision.ends_with('8'); }
+
 /// Products run in tiles that are a multiple of this wide, on tensor cores and in a CPU's vector registers alike.
 bool wastes_tile(const Layer& layer) {
   constexpr int64_t kTileWidth = 8;
@@ -51,11 +54,37 @@ bool wastes_tile(const Layer& layer) {
 }
 
 void about_precision(Findings& findings, const std::vector<Layer>& layers) {
-  if (std::ranges::all_of(layers, [](const Layer& layer) { return !is_product(layer) || is_wide(layer); })) return;
-  findings.about_layers("Left in FP32",
-                        "They are pinned, or their operands may leave the narrow type's range: the build's log says "
-                        "which. If it is the range, --bf16 avoids the cost.",
-                        0, [](int, const Layer& layer) { return is_product(layer) && is_wide(layer); });
+  std::vector<bool> is_explained(layers.size());
+  for (const Decision& decision : noted_decisions()) {
+    const bool by_budget = !decision.what.contains("FP32");
+    findings.about_layers(
+        by_budget ? "Left in floating point by the accuracy budget" : "Left" + decision.what.substr(sizeof "kept" - 1),
+        by_budget ? "A larger --maxError quantizes more of them." : "BF16 has FP32's range: --bf16 avoids the cost.", 0,
+        [&](int index, const Layer& layer) {
+          const auto is_covered = [&](const std::string& name) { return decision.covers(name); };
+          if (is_explained[index] || !(by_budget ? is_product(layer) && !is_quantized(layer) : is_wide(layer)))
+            return false;
+          is_explained[index] = std::ranges::any_of(layer.sources, is_covered);
+          return static_cast<bool>(is_explained[index]);
+        });
+  }
+
+  const auto about_others = [&](bool (*is_narrow)(const Layer&), std::string_view what, std::string_view why) {
+    if (std::ranges::none_of(layers, [&](const Layer& layer) { return is_product(layer) && is_narrow(layer); })) return;
+    findings.about_layers(what, why, 0, [&](int index, const Layer& layer) {
+      return is_product(layer) && !is_narrow(layer) && !is_explained[index];
+    });
+  };
+  if (std::ranges::any_of(layers, is_quantized)) {
+    about_others(
+        is_quantized, "Left in floating point",
+        "They are no faster in 8 bits, have no range, are pinned, or cost too much accuracy. A report from the "
+        "command that builds the engine names the last kind.");
+  } else {
+    about_others([](const Layer& layer) { return !is_wide(layer); }, "Left in FP32",
+                 "They are pinned, decide a length, or may overflow FP16. A report from the command that builds the "
+                 "engine names the last kind.");
+  }
 }
 
 void about_the_run(Findings& findings, const Report& report, const Trace& trace) {

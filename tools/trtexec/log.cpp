@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <ctime>
 
+#include "decisions.h"
 #include "progress.h"
 
 namespace trtexec {
@@ -47,6 +48,7 @@ class LibraryLogger final : public nvinfer1::ILogger {
   void log(Severity severity, const char* message) noexcept override {
     if (severity <= Severity::kERROR && expecting_errors > 0) severity = Severity::kVERBOSE;
     if (severity <= Severity::kERROR) library_has_complained = true;
+    note_decision(message);
     write_lines(severity, "[TRT] ", message);
   }
 };
