@@ -47,17 +47,34 @@ bool stretches_range(const Node& node) {
 
 bool has_f32_result(const Node& node) { return node.results.size() == 1 && node.results[0].dtype == DType::f32; }
 
+/// In a generator of waveforms, the convolutions that run once for many samples. What they get wrong is a pitch, so the
+/// waveform drifts out of phase: in VITS voices by fifty times their own relative error.
+std::vector<const Node*> frame_rate_convolutions(const Graph& graph) {
+  constexpr int64_t kSamplesPerFrame = 64;
+  std::vector<const Node*> all, found;
+  std::ranges::copy_if(graph.nodes(), std::back_inserter(all),
+                       [](const Node* node) { return node->op.is<Conv>() && node->results[0].rank() == 3; });
+  const auto length = [](const Node* conv) { return conv->inputs[0].shape()[1]; };
+  for (const Node* conv : all) {
+    const auto ratio = exact_div(length(all.back()), length(conv));
+    if (!ratio || !ratio->is_constant()) continue;
+    if (ratio->typical() < kSamplesPerFrame) break;  // So an autoencoder, which starts at the full rate, has none.
+    found.push_back(conv);
+  }
+  return found;
+}
+
 /// Which layers stay in f32, by the reason.
 struct Findings {
   std::set<std::string> beyond_range;
-  std::vector<std::string> ahead_of_extents;  ///< Products only, in running order.
+  std::vector<std::string> setting_timing;  ///< Products only, in running order.
 };
 
 /// What is known of a graph before it is looked at.
 struct Setting {
   std::vector<double> measured_peaks;  ///< By node. Without them, the probe estimates.
   std::vector<double> input_peaks;     ///< Of a region's arguments.
-  bool outputs_decide_extent = false;
+  bool outputs_set_timing = false;
 };
 
 class Narrower {
@@ -72,9 +89,9 @@ class Narrower {
     for (const Node* node : graph.nodes()) look_forward(*node);
     for (const Output& output : graph.outputs()) {
       Facts& facts = facts_[output.value.node->id];
-      facts.decides_extent = facts.needs_all_bits =
-          setting.outputs_decide_extent && output.value.dtype() != DType::boolean;
+      facts.sets_timing = facts.needs_all_bits = setting.outputs_set_timing && output.value.dtype() != DType::boolean;
     }
+    for (const Node* conv : frame_rate_convolutions(graph)) facts_[conv->id].sets_timing = true;
     for (const Node* node : graph.nodes() | std::views::reverse) look_backward(*node);
   }
 
@@ -92,7 +109,7 @@ class Narrower {
     bool is_activation = false;  ///< It follows from a product or a norm: it is no mask, index or coordinate.
     bool is_unbounded = false;   ///< It holds squares, powers or sums, not yet brought back to scale.
     bool needs_all_bits = false;
-    bool decides_extent = false;  ///< A length is rounded from it, such as that of a spoken sentence.
+    bool sets_timing = false;  ///< A length is rounded from it, or the phase of a waveform follows from it.
   };
 
   std::optional<DType> wanted(const Node& node) const {
@@ -111,7 +128,7 @@ class Narrower {
   Op with_narrow_regions(const Node& node) {
     return node.op.transformed({}, [&](const Region& region) {
       Setting setting{.input_peaks = std::vector<double>(region->inputs().size()),
-                      .outputs_decide_extent = facts_[node.id].decides_extent};
+                      .outputs_set_timing = facts_[node.id].sets_timing};
       // Both operators pass their last operands on as the last arguments.
       for (const auto& [peak, operand] :
            std::views::zip(setting.input_peaks | std::views::reverse, node.inputs | std::views::reverse)) {
@@ -128,8 +145,8 @@ class Narrower {
     b.notes.storage = storage_for(node);
     if (!has_f32_result(node)) return {};
     b.notes.exact = is_product(node.op) && is_exact(node);
-    if (b.notes.exact && facts_[node.id].decides_extent && !node.notes.sources.empty()) {
-      findings_.ahead_of_extents.push_back(node.notes.sources.front());
+    if (b.notes.exact && facts_[node.id].sets_timing && !node.notes.sources.empty()) {
+      findings_.setting_timing.push_back(node.notes.sources.front());
     }
     std::vector<Value> operands = to_vector(inputs);
     if (const auto dtype = operand_dtype(node)) {
@@ -156,14 +173,13 @@ class Narrower {
     const Facts& facts = facts_[node.id];
     const bool inherits = facts.needs_all_bits && !is_product(node.op) && !node.op.is<Normalize>();
     // A count of what was chosen is expected to vary, as in a detector. A length that is off shifts all that follows.
-    const bool decides_extent =
-        node.op.is<ReadDims>() || (facts.decides_extent && !node.op.is<Sort, Suppress, Plugin>());
+    const bool sets_timing = node.op.is<ReadDims>() || (facts.sets_timing && !node.op.is<Sort, Suppress, Plugin>());
     for (const Value input : node.inputs) {
       Facts& source = facts_[input.node->id];
-      source.decides_extent |= decides_extent && input.dtype() != DType::boolean;
+      source.sets_timing |= sets_timing && input.dtype() != DType::boolean;
       source.needs_all_bits |=
           is_float(input.dtype()) &&
-          (inherits || decides_extent || (node.notes.exact && is_product(node.op)) || amplifies_rounding(node));
+          (inherits || sets_timing || (node.notes.exact && is_product(node.op)) || amplifies_rounding(node));
     }
   }
 
@@ -173,7 +189,7 @@ class Narrower {
     if (product.inputs[0].dtype() != DType::f32 || (product.notes.storage && wanted(product))) return false;
     const auto is_activation = [&](Value input) { return facts_[input.node->id].is_activation; };
     const Facts& facts = facts_[product.id];
-    return product.notes.exact || facts.decides_extent ||
+    return product.notes.exact || facts.sets_timing ||
            (facts.needs_all_bits && std::ranges::none_of(product.inputs | std::views::take(3), is_activation));
   }
 
@@ -236,8 +252,8 @@ Graph narrow_floats(const Graph& graph, const PassOptions& options) {
   if (!findings.beyond_range.empty()) {
     options.log.info("kept in FP32, since their values may not fit FP16: {}", fmt::join(findings.beyond_range, ", "));
   }
-  if (const std::vector<std::string>& products = findings.ahead_of_extents; !products.empty()) {
-    options.log.info("kept in FP32, since a length is rounded from their results: {} products, from '{}' to '{}'",
+  if (const std::vector<std::string>& products = findings.setting_timing; !products.empty()) {
+    options.log.info("kept in FP32, since they set a length or the phase of a waveform: {} products, from '{}' to '{}'",
                      products.size(), products.front(), products.back());
   }
   return result;

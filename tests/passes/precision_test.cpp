@@ -132,6 +132,21 @@ TEST(Narrowing, KeepsEveryBitAheadOfAPredictedLength) {
   EXPECT_EQ(operand_dtype(graph, "matmul", 2), DType::f16);
 }
 
+TEST(Narrowing, KeepsEveryBitAtTheFrameRateOfAWaveform) {
+  const Graph graph = optimized(R"(
+    graph(%frames: f32[1, n, 8]) {
+      %w = f32[256, 3, 8]
+      %v = f32[1, 3, 4]
+      %phases = conv(%frames, %w) {pad_before = [1], pad_after = [1]}
+      %samples = reshape(%phases) {shape = [1, 64 * n, 4]}
+      %wave = conv(%samples, %v)
+      return %wave
+    })",
+                                in_f16(), kHalfTolerance);
+  EXPECT_TRUE(find_node(graph, "conv", 0).notes.exact);
+  EXPECT_EQ(operand_dtype(graph, "conv", 1), DType::f16);
+}
+
 TEST(Narrowing, KnowsTheLengthThatAMeanDividesBy) {
   const Graph graph = optimized(R"(
     graph(%x: f32[n, 16]) {
