@@ -126,6 +126,22 @@ def test_graph(runner, name):
     assert_matches_onnxruntime(runner, model_of(f"(float[n, m] x) => (y) {GRAPHS[name]}"), MATRICES)
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_an_expanded_index_scatters_whole_rows(runner, axis):
+    model = parse(
+        f"""(float[4, 4, 3, 2] x, int64[n, 1, 1, 1] rows, float[n, 2, 3, 2] updates) => (y) {{
+            shape = Shape (updates)
+            indices = Expand (rows, shape)
+            y = ScatterElements <axis = {axis}, reduction = "add"> (x, indices, updates)
+        }}"""
+    )
+    feeds = [
+        {"x": normal(4, 4, 3, 2), "rows": np.reshape(rows, (-1, 1, 1, 1)), "updates": normal(len(rows), 2, 3, 2)}
+        for rows in ([3, 0, 3], [-2])
+    ]
+    assert "i64[n, 2] = iota" in assert_matches_onnxruntime(runner, model, feeds).graph
+
+
 def test_a_loop_may_not_run_at_all(runner):
     model = model_of(
         """(float[2] x, int64 count) => (y, items) {

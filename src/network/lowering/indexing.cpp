@@ -14,9 +14,9 @@ Expr fill_like(Expr x, Value fill) {
 }
 
 /// `operands`, then one index for each axis of x: `indices` for `axis`, and each element's own position elsewhere.
-std::vector<Value> with_element_indices(std::vector<Value> operands, Expr x, Expr indices, int axis) {
-  require_rank(indices, x.rank(), "the indices");
-  for (int i = 0; i < x.rank(); ++i) operands.push_back(i == axis ? indices : x.builder->iota(indices.type(), i));
+std::vector<Value> with_element_indices(std::vector<Value> operands, Expr indices, int axis) {
+  for (int i = 0; i < indices.rank(); ++i)
+    operands.push_back(i == axis ? indices : indices.builder->iota(indices.type(), i));
   return operands;
 }
 
@@ -108,7 +108,8 @@ std::vector<Value> split_along(Expr x, int axis, std::span<const Dim> sizes) {
 }
 
 Expr gather_elements(Expr x, Expr indices, int axis) {
-  return x.builder->add(Gather{.axis = 0}, with_element_indices({x}, x, indices, axis));
+  require_rank(indices, x.rank(), "the indices");
+  return x.builder->add(Gather{.axis = 0}, with_element_indices({x}, indices, axis));
 }
 
 Expr gather_nd(Expr x, Expr indices, int batch_rank) {
@@ -118,7 +119,17 @@ Expr gather_nd(Expr x, Expr indices, int batch_rank) {
 }
 
 Expr scatter_elements(Expr x, Expr indices, Expr updates, int axis, Combine combine) {
-  return x.builder->add(Scatter{combine}, with_element_indices({x, updates}, x, indices, axis));
+  Builder& b = *x.builder;
+  require_rank(indices, x.rank(), "the indices");
+  // Exporters expand the index of a row to all its elements. Whole rows are far quicker to scatter.
+  const Value source = indices.producer<Broadcast>() ? indices.operand(0) : Value(indices);
+  const auto is_whole = [&](int i) { return source.shape()[i] == 1 && indices.shape()[i] == x.shape()[i]; };
+  int indexed = x.rank();
+  while (indexed > axis + 1 && is_whole(indexed - 1)) --indexed;
+  if (indexed < x.rank()) {
+    indices = b.broadcast(b.reshape(source, extents(source.shape(), 0, indexed)), extents(indices.shape(), 0, indexed));
+  }
+  return b.add(Scatter{combine}, with_element_indices({x, updates}, indices, axis));
 }
 
 Expr scatter_nd(Expr x, Expr indices, Expr updates, Combine combine) {
