@@ -82,11 +82,18 @@ def where_defined(case, inputs):
 
 
 def expected_outputs(case, inputs, outputs):
-    """The inverse transform's data was made in FP32. It has 1.9e-7 where the answer is 0, and allows only 1e-7."""
-    if not re.fullmatch("test_dft_inverse(_opset19)?", case.name):
-        return map(to_array, outputs)
-    exact = np.fft.ifft(inputs[0].astype(np.float64) @ [1, 1j], axis=1)
-    return [np.stack([exact.real, exact.imag], -1).astype(np.float32)]
+    """Where a case's own rounding errors use up its tolerance, the answer is computed again in float64."""
+    # Made in FP32, it has 1.9e-7 where the answer is 0, and allows 1e-7.
+    if re.fullmatch("test_dft_inverse(_opset19)?", case.name):
+        exact = np.fft.ifft(inputs[0].astype(np.float64) @ [1, 1j], axis=1)
+        return [np.stack([exact.real, exact.imag], -1).astype(np.float32)]
+    # Rounded to FP16 after every step, it is up to a whole step off, which is all that it allows.
+    if re.fullmatch("test_attention_4d(_causal)?_fp16(_expanded)?", case.name):
+        q, k, v = (x.astype(np.float64) for x in inputs)
+        shares = np.exp(q @ k.swapaxes(2, 3) / np.sqrt(q.shape[3]))
+        shares = np.tril(shares) if "causal" in case.name else shares
+        return [(shares / shares.sum(3, keepdims=True) @ v).astype(np.float16)]
+    return map(to_array, outputs)
 
 
 def assert_same(actual, expected, case):
