@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "plan/trace.h"
 #include "runtime/context.h"
 #include "runtime/control_flow.h"
-#include "runtime/trace.h"
 #include "support/error.h"
 
 namespace ingot {
@@ -227,6 +227,7 @@ void Frame::run_segment(Segment& segment, std::byte* arena, const PlaceOutput& p
   bind(segment, arena);
   if (segment.replayable && marks.empty()) {
     const std::span<const BoundStep> steps(&bound_[segment.first], segment.last - segment.first);
+    const StepLabels labels(machine_.plans.labels());
     return machine_.executor.run(steps, machine_.stream);
   }
   for (int i = segment.first; i < segment.last; ++i) {

@@ -31,6 +31,7 @@ class LoadedPlans {
   /// The id of the program's first step. The others follow.
   int first_id(const Program& program) const { return first_ids_.at(&program); }
   const std::string& label(int id) const { return labels_.at(id); }
+  std::span<const std::string> labels() const { return labels_; }
   /// The original that contexts clone. Null for a step that is neither a tactic nor a plugin.
   const Kernel* kernel(int id) const { return kernels_[id].get(); }
 

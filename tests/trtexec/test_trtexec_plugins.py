@@ -1,6 +1,7 @@
-"""Plugin libraries: where they are looked for, and engines that hold them."""
+"""Plugin libraries: where they are looked for, engines that hold them, and ranges for Nsight."""
 
 import os
+import re
 import shutil
 
 import numpy as np
@@ -41,3 +42,21 @@ def test_an_engine_brings_its_library(trtexec, model, lib_dir, flags):
     assert log.err == ""
     os.remove(library)
     assert_array_equal(trtexec.outputs("--loadEngine=m.plan", "--loadInputs=x:x.npy", *flags)["y"], [[4, 1, 0]])
+
+
+def test_a_plugin_replaces_an_operator_only_when_asked(trtexec, lib_dir):
+    # A copy of the library whose plugin has the name of an operator, of the same length.
+    library = (lib_dir / "AddScalarPlugin.so").read_bytes().replace(b"\0AddScalar\0", b"\0HardSwish\0")
+    (trtexec.folder / "swish.so").write_bytes(library)
+    np.save(trtexec.folder / "x.npy", X)
+    model = trtexec.model([node("HardSwish", ["x"], "y", scalar=1.0)], {"x": TENSOR}, {"y": TENSOR})
+    flags = [model, "--staticPlugins=./swish.so", "--loadInputs=x:x.npy"]
+    assert "the attribute 'scalar' is unknown" in trtexec.fails(*flags)
+    assert_array_equal(trtexec.outputs(*flags, "--enablePluginOverride")["y"], X + 1)
+
+
+def test_each_enqueue_layer_and_plugin_has_a_range(trtexec, model, lib_dir):
+    profiled = os.environ | {"NVTX_INJECTION64_PATH": str(lib_dir / "libtest_nvtx_printer.so")}
+    log = trtexec(model, f"--plugins={lib_dir / 'AddScalarPlugin.so'}", env=profiled)
+    ranges = re.findall(r"(?m)^NVTX (.*)", log.out)
+    assert ranges[:4] == ["0 Ingot enqueue Unnamed Network 0", "1 negate", "1 mine", "1 rectify"]

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backends/cuda/loaded_kernel.h"
+#include "plan/trace.h"
 #include "support/system.h"
 
 namespace ingot::cuda {
@@ -58,9 +59,11 @@ class GraphExecutor final : public Executor {
     for (size_t i = 0; i < steps.size(); ++i) {
       chaining.wave_is_open &= steps[i].ordering->joins_wave;
       chaining.next_joins_wave = i + 1 < steps.size() && steps[i + 1].ordering->joins_wave;
+      if (!steps[i].kernel) continue;
       Invocation call = steps[i].call;
       call.stream = stream;
-      if (steps[i].kernel) kernel_of(steps[i]).enqueue(call, chaining, recording ? &recording->launches[i] : nullptr);
+      const TraceRange range(call);
+      kernel_of(steps[i]).enqueue(call, chaining, recording ? &recording->launches[i] : nullptr);
     }
   }
 

@@ -9,6 +9,7 @@
 
 #include "backends/reference/evaluator.h"
 #include "backends/reference/strided_copy.h"
+#include "plan/trace.h"
 #include "support/error.h"
 
 namespace ingot {
@@ -18,7 +19,9 @@ class SequentialExecutor final : public Executor {
  public:
   void run(std::span<const BoundStep> steps, Stream /*stream*/) override {
     for (const BoundStep& step : steps) {
-      if (step.kernel) step.kernel->run(step.call);
+      if (!step.kernel) continue;
+      const TraceRange range(step.call);
+      step.kernel->run(step.call);
     }
   }
   uint32_t* status() override { return &status_; }
