@@ -292,6 +292,33 @@ TEST_F(Layers, CountedLoopIteratesAndStacks) {
 }
 
 // Counts the steps of the Collatz sequence.
+TEST_F(Layers, LoopOutputsHaveTheirShapesBeforeTheRun) {
+  ITensor &x = input("x", {-1, -1}), &start = input("start", {-1});
+  ITensor& steps = out(network->addGather(out(network->addShape(x)), integers({{}, {0}}), 0));
+  ILoop* loop = network->addLoop();
+  loop->addTripLimit(steps, TripLimit::kCOUNT);
+  IRecurrenceLayer* total = loop->addRecurrence(start);
+  ITensor& next = out(network->addElementWise(out(total), out(loop->addIterator(x)), ElementWiseOperation::kSUM));
+  total->setInput(1, next);
+  ITensor& sums = out(loop->addLoopOutput(next, LoopOutput::kCONCATENATE));
+
+  IOptimizationProfile* profile = builder->createOptimizationProfile();
+  for (const auto which : {OptProfileSelector::kMIN, OptProfileSelector::kOPT, OptProfileSelector::kMAX}) {
+    const int64_t extent = 1 + static_cast<int>(which);
+    profile->setDimensions("x", which, dims({extent, extent}));
+    profile->setDimensions("start", which, dims({extent}));
+  }
+  config->addOptimizationProfile(profile);
+  ASSERT_TRUE(build({&sums})) << logger.problems;
+  ASSERT_TRUE(context->setInputShape("x", dims({3, 2})) && context->setInputShape("start", dims({2})));
+  EXPECT_EQ(extents(context->getTensorShape(sums.getName())), (Extents{3, 2}));
+  EXPECT_ARRAY(infer({counting({3, 2}), {{2}, {10, 20}}})[0], {{3, 2}, {10, 21, 12, 24, 16, 29}});
+}
+
+TEST_F(Layers, ResizeWithNoSizeKeepsItsInput) {
+  EXPECT_ARRAY(run(network->addResize(input("x", {1, 2})), {counting({1, 2})}), {{1, 2}, {0, 1}});
+}
+
 TEST_F(Layers, WhileLoopHoldsAConditional) {
   using enum ElementWiseOperation;
   const auto with = [&](ITensor& a, ElementWiseOperation op, double b) -> ITensor& {

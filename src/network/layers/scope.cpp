@@ -106,6 +106,19 @@ Expr slice_for(const BoundaryLayer& iterator, Expr x, Expr iteration, Bounds bou
   return b.add(Gather{.axis = axis, .bounds = bounds}, {iterator.reverse ? reverse(x, axis) : x, iteration});
 }
 
+/// A recurrence keeps its shape in TensorRT. Broadcasting against other dynamic extents hides that, and the loop's
+/// outputs would then have no shape until it has run. So extents that agree at the usual shapes are held to agree.
+Value with_shape_of(Builder& b, Value next, Value state) {
+  if (next.shape() == state.shape() || typical(next.shape()) != typical(state.shape())) return next;
+  for (const auto [now, before] : std::views::zip(next.shape(), state.shape())) {
+    if (before.is_constant() && now != before) return next;
+  }
+  for (const auto [now, before] : std::views::zip(next.shape(), state.shape())) {
+    b.require_equal(now, before, "a recurrence keeps its shape");
+  }
+  return b.reshape(next, state.shape());
+}
+
 /// Makes the If or Loop node of a scope.
 class ScopeLowering {
  public:
@@ -142,7 +155,8 @@ class ScopeLowering {
       const Expr iteration = inner(arguments[0]);
       const auto state = arguments.subspan(1, initial.size()), captured = arguments.last(captured_.size());
       Lowering walk = enter_iteration(inner, captured, iteration, state, Bounds::checked);
-      const Values next = walk.values_of(updates);
+      Values next = walk.values_of(updates);
+      for (const auto [value, before] : std::views::zip(next, state)) value = with_shape_of(inner, value, before);
       return chain<Value>(
           {{test(inner, captured, iteration + 1, next)}, next, walk.values_of(inputs_of(scope_, Role::stack, 0))});
     };

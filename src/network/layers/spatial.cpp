@@ -84,8 +84,8 @@ NearestRounding rounding_of(nv::ResizeRoundMode mode) {
 Shape resized_shape(const Site& site, const Resize& layer, Value x) {
   if (site.has(1)) return read_extents(site.in(1));
   if (layer.dims.nbDims >= 0) return to_shape(to_ints(layer.dims));
-  require(std::ssize(layer.scales) == site.rank(x), "it needs output dimensions, or one scale for each of {} axes",
-          site.rank(x));
+  if (layer.scales.empty()) return extents(x.shape(), site.hidden());
+  require(std::ssize(layer.scales) == site.rank(x), "it needs one scale for each of {} axes", site.rank(x));
   Shape shape;
   for (const auto [extent, scale] : std::views::zip(extents(x.shape(), site.hidden()), layer.scales)) {
     shape.push_back(scaled_extent(extent, site.b.scalar(DType::f32, scale)));
