@@ -138,7 +138,12 @@ Twin resize(const Subject& s) {
     if (!s.literal(3)) return s.make(settings, {s.operand(0), s.operand(3)});
     settings.dims = to_dims(s.required_literal(3).to_integers());
   } else {
-    for (const double scale : s.required_literal(2).to_doubles()) settings.scales.push_back(static_cast<float>(scale));
+    // The layer samples by the ratio of the extents, which is the scale only if that leaves no fraction.
+    for (const auto [scale, extent] : std::views::zip(s.required_literal(2).to_doubles(), n.input(0).shape())) {
+      const double scaled = scale * static_cast<double>(extent.constant().value_or(1));
+      if (scaled != std::floor(scaled)) return nullptr;
+      settings.scales.push_back(static_cast<float>(scale));
+    }
   }
   return s.make(settings, {s.operand(0)});
 }
@@ -203,7 +208,10 @@ Twin plain(const Subject& s) {
   return s.make(Settings{});
 }
 
-Twin cast_to(const Subject& s) { return s.make(layers::Cast{to_data_type(s.result.dtype())}); }
+Twin cast_to(const Subject& s) {
+  return s.n.flag("saturate", true) ? s.make(layers::Cast{to_data_type(s.result.dtype())}) : nullptr;
+}
+
 Twin dropout(const Subject& s) { return s.make(layers::Identity{}, {s.operand(0)}); }
 
 // ---- Products and reductions

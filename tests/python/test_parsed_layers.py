@@ -43,7 +43,7 @@ CASES = [
     ("PARAMETRIC_RELU", "y = PRelu(x, six)"),
     ("SCALE", "y = BatchNormalization<epsilon = 0.5>(x, four, four, four, variance)"),
     ("SELECT", "c = Less(x, half) y = Where(c, x, six)"),
-    ("CAST", "h = Cast<to = 10>(x) r = Relu(h) y = Cast<to = 1>(r)"),
+    ("CAST", "h = Cast<to = 6>(x) r = Abs(h) y = Cast<to = 1>(r)"),
     ("IDENTITY", "y = Dropout(x)"),
     ("DEQUANTIZE", "q = QuantizeLinear(x, half, zero) y = DequantizeLinear(q, half, zero)"),
     ("MATRIX_MULTIPLY", "y = MatMul(x, six)"),
