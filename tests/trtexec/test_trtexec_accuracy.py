@@ -14,7 +14,9 @@ def product_chain(trtexec, biases, tail=(), scales=None):
     nodes, weights = [], {"eye": np.eye(64, dtype=np.float32)}
     for i, bias in enumerate(biases):
         weights[f"b{i}"] = np.full(64, bias, np.float32)
-        nodes.append(node("Gemm", [f"t{i}", "eye", f"b{i}"], f"t{i + 1}", f"layer {i}", alpha=float(scales[i] if scales else 1)))
+        nodes.append(
+            node("Gemm", [f"t{i}", "eye", f"b{i}"], f"t{i + 1}", f"layer {i}", alpha=float(scales[i] if scales else 1))
+        )
     output = {"y": (np.int64, [1, 1])} if tail else {f"t{len(biases)}": ROW}
     return trtexec.model([*nodes, *tail], {"t0": ROW}, output, weights)
 
@@ -104,3 +106,22 @@ def test_every_reference_pair_counts(trtexec):
     first = ["--refPair=0", "--loadInputs=x:a.npy", "--loadRefOutputs=y:a.npy", "--refPair=1", "--loadInputs=x:b.npy"]
     trtexec(model, *first, "--loadRefOutputs=y:b.npy")
     trtexec.fails(model, *first, "--loadRefOutputs=y:a.npy", "--accuracyThreshold=1")
+
+
+@pytest.mark.parametrize("tolerance", ["--atol=0.2", "--rtol=0.02"])
+def test_either_tolerance_lets_a_near_value_pass(trtexec, tolerance):
+    np.save(trtexec.folder / "x.npy", [10.0])
+    np.save(trtexec.folder / "y.npy", [10.1])
+    flags = [trtexec.identity(np.float32, [1]), "--loadInputs=x:x.npy", "--loadRefOutputs=y:y.npy"]
+    assert "differ" in trtexec.fails(*flags)
+    trtexec(*flags, tolerance)
+
+
+def test_a_pin_says_what_an_output_is_stored_in(trtexec):
+    tensor = (np.float32, [1, 4])
+    nodes = [node("Softmax", ["x"], "a", "first"), node("Softmax", ["a"], "y", "second")]
+    model = trtexec.model(nodes, {"x": tensor}, {"y": tensor})
+    flags = ["--bf16", "--imitateGpu", "--precisionConstraints=obey", "--exportLayerInfo=layers.json"]
+    for kind in ("fp32", "bf16"):
+        trtexec(model, *flags, f"--layerOutputTypes=first:{kind}")
+        assert trtexec.json("layers.json")["Layers"][0]["Outputs"][0]["Format/Datatype"].endswith(kind.upper())

@@ -87,3 +87,14 @@ def test_samples_of_several_inputs_go_by_name_and_give_the_dynamic_extents(trtex
     trtexec(*build, f"--calibData={samples}", "--calib=m.cache", "--skipInference")
     scales = dict(line.split(": ") for line in (trtexec.folder / "m.cache").read_text().splitlines()[1:])
     assert np.uint32(int(scales["sum"], 16)).view(np.float32) == pytest.approx(1, rel=0.01)  # A histogram's bin.
+
+
+def test_an_int8_input_gets_its_range_from_float_samples(trtexec):
+    (trtexec.folder / "samples").mkdir()
+    np.save(trtexec.folder / "samples/0.npy", [[-254.0, 254]] * 2)
+    np.save(trtexec.folder / "x.npy", [[5, -127]])
+    tensor = (np.float32, ["n", 2])
+    model = trtexec.model([node("Neg", ["x"], "y")], {"x": tensor}, {"y": tensor})
+    shapes = [f"--{bound}ShapesCalib=x:2x2" for bound in ("min", "opt", "max")]
+    flags = ["--int8", "--calibData=samples", "--calibProfile=0", "--inputIOFormats=int8:chw", "--loadInputs=x:x.npy"]
+    np.testing.assert_allclose(trtexec.outputs(model, *shapes, *flags)["y"], [[-10, 254]], rtol=1e-6)

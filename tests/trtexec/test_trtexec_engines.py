@@ -58,3 +58,11 @@ def test_refit_takes_the_weights_of_another_model(trtexec):
     assert log.number(r"Engine refitted in (\S+) ms") > 0
     trtexec("--loadEngine=old.plan", "--refitFromOnnx=new.onnx", "--saveEngine=new.plan", "--skipInference")
     np.testing.assert_array_equal(trtexec.outputs("--loadEngine=new.plan", "--loadInputs=x:x.npy")["y"], [10.5, 20.5])
+
+
+def test_a_second_build_finds_all_of_its_timings(trtexec, digits):
+    trtexec(digits, "--timingCacheFile=cache", "--buildOnly")
+    saved = (trtexec.folder / "cache").read_bytes()
+    trtexec(digits, "--timingCacheFile=cache", "--buildOnly", "--errorOnTimingCacheMiss")
+    trtexec(digits, "--timingCacheFile=cache", "--buildOnly", "--noBuilderCache", "--shapes=tensorX:2x1x28x28")
+    assert (trtexec.folder / "cache").read_bytes() == saved

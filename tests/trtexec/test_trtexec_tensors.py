@@ -201,6 +201,7 @@ def test_raw_files_have_the_engines_layout_and_all_else_the_plain_one(trtexec, l
         trtexec.model([node("Neg", ["x"], "y")], {"x": tensor}, {"y": tensor}),
         *["--minShapes=x:1x3x2x2", "--optShapes=x:1x3x2x2", "--maxShapes=x:4x3x2x2", "--saveEngine=m.plan"],
         *[f"--inputIOFormats=fp16:{layout}", f"--outputIOFormats=fp16:{layout}", "--checkAccuracy"],
+        *["--fp16", "--loadInputs=x:x.raw"],
     )
     for file in ("x.raw", "x.npy"):
         outputs = trtexec.outputs("--loadEngine=m.plan", f"--loadInputs=x:{file}", "--dumpRawBindingsToFile")

@@ -118,3 +118,20 @@ def test_a_build_shows_progress_on_a_terminal_only(trtexec, digits):
     assert re.search(rb"\[[=> ]+\] .* \d+/\d+", os.read(screen, 1 << 16))
     os.close(screen)
     os.close(terminal)
+
+
+def test_averages_span_as_many_runs_as_asked(trtexec, loaded):
+    log = trtexec(loaded, "--iterations=6", "--avgRuns=2", "--sleepTime=1", "--streams=1")
+    assert sum(line.startswith("Average on 2 runs - GPU latency: ") for line in log.lines()) == 3
+
+
+def test_the_flags_of_release_11_undo_their_opposites(trtexec, loaded):
+    flags = "--noDataTransfers --useSpinWait --useCudaGraph --includeDataTransfers --noSpinWait --noCudaGraph"
+    lines = trtexec(loaded, *flags.split()).lines()
+    assert {"Data transfers: Enabled", "Spin-wait: Disabled", "CUDA Graph: Disabled"} <= set(lines)
+
+
+@pytest.mark.parametrize("strategy", ["profile", "runtime"])
+def test_the_allocation_strategy_changes_no_result(trtexec, loaded, strategy):
+    expected = trtexec.outputs(loaded)["logits"]
+    np.testing.assert_array_equal(trtexec.outputs(loaded, f"--allocationStrategy={strategy}")["logits"], expected)

@@ -192,6 +192,17 @@ void save_timing_cache(nvinfer1::ITimingCache& cache, const IBuilderConfig& conf
   }
 }
 
+/// An input that is passed as INT8 gets its range from samples in the model's own type. Returns whether there is one.
+bool restore_types_of_int8_inputs(std::vector<std::vector<Port>>& profiles, const std::vector<Port>& declared) {
+  bool found = false;
+  for (std::vector<Port>& ports : profiles) {
+    for (const auto [port, own] : std::views::zip(ports, declared)) {
+      if (port.type == DataType::kINT8) found = std::exchange(port.type, own.type) != own.type || found;
+    }
+  }
+  return found;
+}
+
 Bytes build_from_onnx(IBuilder& builder, IBuilderConfig& config, const Options& options, Device& device,
                       const std::string& path) {
   const Stopwatch parsing;
@@ -200,14 +211,9 @@ Bytes build_from_onnx(IBuilder& builder, IBuilderConfig& config, const Options& 
   const std::vector<Port> declared = network_inputs(*network);
   edit_network(*network, options.network);
   auto profiles = add_profiles(builder, config, network_inputs(*network), options);
-  for (std::vector<Port>& ports : profiles) {
-    // An input that is passed as INT8 gets its range from samples in the model's own type.
-    for (const auto [port, own] : std::views::zip(ports, declared)) {
-      if (port.type == DataType::kINT8) port.type = own.type;
-    }
-  }
+  const bool passes_int8 = restore_types_of_int8_inputs(profiles, declared);
   const auto calibrator = add_calibrator(builder, config, device, profiles, options.build.calibration);
-  add_samples(config, *network, device, profiles, options);
+  if (!passes_int8) add_samples(config, *network, device, profiles, options);
   if (path.empty()) return own(builder.buildSerializedNetwork(*network, config), "build the engine");
   check(ingot::buildEngineFile(builder, *network, config, path.c_str()), "build the engine");
   return nullptr;

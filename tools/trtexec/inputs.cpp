@@ -25,7 +25,7 @@ void find_shapes(const Port& port, int64_t count, Shape& shape, std::vector<Shap
     if (count == 1) found.push_back(shape);
     return;
   }
-  const int64_t padding = port.layout.padded(port.shape)[axis] - port.shape[axis];
+  const int64_t padding = port.shape[axis] < 0 ? 0 : port.layout.padded(port.shape)[axis] - port.shape[axis];
   const auto try_extent = [&](int64_t extent) {
     if (found.size() == 2 || extent - padding < port.min[axis] || extent - padding > port.max[axis]) return;
     shape.push_back(extent - padding);

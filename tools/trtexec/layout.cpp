@@ -1,6 +1,10 @@
 #include "layout.h"
 
+#include <map>
 #include <numeric>
+#include <tuple>
+
+#include "options.h"
 
 namespace trtexec {
 namespace {
@@ -11,14 +15,17 @@ int64_t count_of(std::span<const int64_t> extents) {
 
 }  // namespace
 
-Layout::Layout(const nvinfer1::ICudaEngine& engine, const char* name)
-    : lanes_(engine.getTensorComponentsPerElement(name)) {
+Layout::Layout(nvinfer1::TensorFormats formats, size_t rank) {
   using enum nvinfer1::TensorFormat;
-  const auto is_among = [format = engine.getTensorFormat(name)](std::initializer_list<nvinfer1::TensorFormat> formats) {
-    return std::ranges::contains(formats, format);
-  };
-  if (!is_among({kLINEAR})) spatial_axes_ = is_among({kDHWC, kDHWC8, kCDHW32}) ? 3 : 2;
-  channels_last_ = is_among({kHWC, kHWC8, kHWC16, kDHWC, kDHWC8});
+  static const std::map<nvinfer1::TensorFormat, std::tuple<int, int64_t, bool>> kLayouts = {
+      {kLINEAR, {0, 1, false}}, {kCHW2, {2, 2, false}},    {kCHW4, {2, 4, false}}, {kCHW16, {2, 16, false}},
+      {kCHW32, {2, 32, false}}, {kCDHW32, {3, 32, false}}, {kHWC, {2, 1, true}},   {kHWC8, {2, 8, true}},
+      {kHWC16, {2, 16, true}},  {kDHWC, {3, 1, true}},     {kDHWC8, {3, 8, true}}};
+  for (const auto& [format, layout] : kLayouts) {
+    if ((formats & bit(format)) == 0 || std::get<0>(layout) >= rank) continue;
+    std::tie(spatial_axes_, lanes_, channels_last_) = layout;
+    return;
+  }
 }
 
 Shape Layout::padded(Shape shape) const {

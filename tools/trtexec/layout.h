@@ -14,7 +14,8 @@ class Layout {
  public:
   /// Linear.
   Layout() = default;
-  Layout(const nvinfer1::ICudaEngine& engine, const char* name);
+  /// The first of `formats` that fits a tensor of this rank, as the builder chooses.
+  Layout(nvinfer1::TensorFormats formats, size_t rank);
 
   /// `shape` with the channels that pad it.
   Shape padded(Shape shape) const;

@@ -1,5 +1,7 @@
 #include "ports.h"
 
+#include "options.h"
+
 namespace trtexec {
 namespace {
 
@@ -16,7 +18,7 @@ std::vector<Port> engine_ports(const ICudaEngine& engine, TensorIOMode mode, int
     if (engine.getTensorIOMode(name) != mode) continue;
     Port port{name, engine.getTensorDataType(name), to_shape(engine.getTensorShape(name)),
               engine.isShapeInferenceIO(name)};
-    port.layout = Layout(engine, name);
+    port.layout = Layout(bit(engine.getTensorFormat(name)), port.shape.size());
     if (engine.hasImplicitBatchDimension()) port.shape.insert(port.shape.begin(), batch);
     ports.push_back(std::move(port));
   }
@@ -43,6 +45,7 @@ std::vector<Port> network_inputs(const nvinfer1::INetworkDefinition& network) {
       port.max.push_back(extent < 0 ? INT64_MAX : extent);
     }
     port.opt = port.min;
+    port.layout = Layout(input.getAllowedFormats(), port.shape.size());
     ports.push_back(std::move(port));
   }
   return ports;
