@@ -83,11 +83,16 @@ Json window_keys(const Node* core, std::span<const int64_t> symbols) {
 /// The steps of one plan, at a context's shapes where it has some, and else at the profile's opt.
 class PlanView {
  public:
-  PlanView(const Engine& engine, const Context* context)
+  /// Other shapes may run other steps than opt does, but layers that are asked for by index are those of getNbLayers.
+  enum class Steps { of_context, of_opt };
+
+  PlanView(const Engine& engine, const Context* context, Steps steps = Steps::of_context)
       : settings_(engine.manifest().settings),
         plan_(engine.plan(context ? context->profile() : 0)),
+        program_(context && steps == Steps::of_context ? context->program()
+                                                       : std::shared_ptr<const Program>(plan_, &plan_->program)),
         symbols_(plan_->symbols->typical_values()) {
-    for (const Step& step : plan_->program.steps) {
+    for (const Step& step : program_->steps) {
       if (is_layer(step)) steps_.push_back(&step);
     }
     if (!context) return;
@@ -147,7 +152,7 @@ class PlanView {
 
   Json describe(const std::vector<Operand>& operands, const std::vector<Location>& locations) const {
     static constexpr std::array kMemory{"input", "output", "constant", "arena", "dynamic"};
-    const Program& program = plan_->program;
+    const Program& program = *program_;
     Json list = Json::array();
     for (const auto& [operand, location] : std::views::zip(operands, locations)) {
       const Buffer& buffer = program.buffers[location.buffer];
@@ -180,6 +185,7 @@ class PlanView {
 
   const Settings& settings_;
   std::shared_ptr<const Plan> plan_;
+  std::shared_ptr<const Program> program_;
   Ints symbols_;
   std::vector<const Step*> steps_;
 };
@@ -210,7 +216,7 @@ class Inspector final : public Reporting<nv::IEngineInspector> {
 
   const char* getLayerInformation(int32_t index, nv::LayerInformationFormat format) const noexcept override {
     return attempt(__func__, [&] {
-      const PlanView view(engine(), context());
+      const PlanView view(engine(), context(), PlanView::Steps::of_opt);
       const Step& step = *item_at(view.steps(), index, "layers");
       return keep(format == nv::LayerInformationFormat::kJSON ? dump(view.describe(step)) : view.line(step));
     });

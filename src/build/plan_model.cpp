@@ -1,16 +1,14 @@
 #include "build/plan_model.h"
 
-#include <unordered_map>
-
 #include "backends/cuda/library.h"
 #include "backends/devices.h"
 #include "backends/reference/host_device.h"
 #include "build/calibration_cache.h"
 #include "build/specialize.h"
 #include "passes/quantize.h"
+#include "plan/variants.h"
 #include "runtime/device_choice.h"
 #include "support/error.h"
-#include "support/hash.h"
 
 namespace ingot {
 namespace {
@@ -45,18 +43,6 @@ void require_room_for_weights(const Graph& graph, Device& device) {
         .hint("use --fp16, free some of its memory, or build for it from elsewhere with --targetArch");
   }
 }
-
-/// Makes constants of equal content one.
-class ConstantPool {
- public:
-  void intern(Blob& constant) {
-    const Blob& first = by_hash_.try_emplace(hash_bytes(constant.bytes()), constant).first->second;
-    if (first.data() != constant.data() && first.text() == constant.text()) constant = first;
-  }
-
- private:
-  std::unordered_map<uint64_t, Blob> by_hash_;
-};
 
 }  // namespace
 
@@ -105,14 +91,17 @@ std::vector<Plan> plan_model(const Model& model, const std::string& target, cons
 
   std::vector<Plan> plans;
   ConstantPool pool;
+  plan_options.known_constants = &pool;
   for (const Graph& graph : graphs) {
     if (options.progress) options.progress("optimizing", 0, 1);
     const Graph optimized = optimize(graph, pass_options(model, target, options.log));
     if (options.progress) options.progress("optimizing", 1, 1);
     if (device && !device->uses_host_memory()) require_room_for_weights(optimized, *device);
     if (!precedents.empty()) plan_options.precedent = precedents[plans.size()].get();
-    plans.push_back(make_plan(optimized, *backend, plan_options));
-    for (Blob& constant : plans.back().constants) pool.intern(constant);
+    Plan& plan = plans.emplace_back(make_plan(optimized, *backend, plan_options));
+    for (Blob& constant : plan.constants) constant = pool.intern(constant);
+    // The CPU's kernels work out their tiles anew for each shape.
+    if (is_gpu(target)) add_variants(plan, optimized, *backend, plan_options, pool);
   }
   if (is_gpu(target) && device && options.level > 0) {
     for (const std::string& reason : cuda::outdated_libraries()) options.log.warning("{}; it was passed over", reason);

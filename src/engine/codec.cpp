@@ -61,9 +61,13 @@ void fields_of(Is<Program> auto& x, auto&& f) {
   f("inputs", x.inputs), f("outputs", x.outputs), f("buffers", x.buffers), f("steps", x.steps);
   f("arena_bytes", x.arena_bytes);
 }
+void fields_of(Is<Variant> auto& x, auto&& f) {
+  f("least_work", x.work.min), f("most_work", x.work.max), f("symbols", x.symbols), f("program", x.program);
+}
+/// A symbol table holds for what follows it, so the variants come last.
 void fields_of(Is<Plan> auto& x, auto&& f) {
   f("target", x.target), f("symbols", x.symbols), f("program", x.program), f("constants", x.constants);
-  f("code", x.code);
+  f("code", x.code), f("work", x.work), f("variants", x.variants);
 }
 
 /// A plan has its regions planned, and their weights packed, elsewhere. Its copy of them need only be well typed.
@@ -304,7 +308,12 @@ std::vector<Plan> decode_plans(std::span<const Blob> blobs) {
   auto plans = Decoder(blobs).root<std::vector<Plan>>();
   for (const Plan& plan : plans) {
     require(plan.symbols != nullptr, "a plan has no symbol table");
-    validate(plan, plan.program);
+    for (const Variant& variant : plan.variants) {
+      require(variant.symbols && variant.program.inputs.size() == plan.program.inputs.size() &&
+                  variant.program.outputs.size() == plan.program.outputs.size(),
+              "a variant does not have the plan's symbols, inputs and outputs");
+    }
+    for (const Program* program : programs_of(plan)) validate(plan, *program);
   }
   return plans;
 }

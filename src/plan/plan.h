@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -57,13 +58,29 @@ struct Program {
   int64_t arena_bytes = 0;
 };
 
+/// The plan's graph once more, planned for some of the profile's shapes.
+struct Variant {
+  Range work;                            ///< The values of Plan::work that it is for.
+  std::shared_ptr<SymbolTable> symbols;  ///< The plan's, under the same ids. It is right only within their ranges.
+  Program program;
+};
+
 /// One optimization profile on one target.
 struct Plan {
   std::string target;
   std::shared_ptr<SymbolTable> symbols;
-  Program program;
+  Program program;              ///< Right for every shape, and tuned for the typical one.
   std::vector<Blob> constants;  ///< Each is placed at a multiple of 256 bytes on the device.
   CodeStore code;
+  Dim work;                       ///< The size of an inference, in the symbols of the inputs.
+  std::vector<Variant> variants;  ///< They share the constants and the code.
 };
+
+/// The plan's own program, and then those of its variants.
+std::vector<const Program*> programs_of(const Plan& plan);
+/// Which of those is best where the symbols of the inputs have these values.
+int choose_program(const Plan& plan, std::span<const int64_t> symbols);
+/// Enough for each of them.
+int64_t arena_bytes(const Plan& plan);
 
 }  // namespace ingot

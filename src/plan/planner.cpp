@@ -74,7 +74,7 @@ Plan make_plan(const Graph& graph, const Backend& backend, const PlanOptions& op
   const int wave_width = backend.overlaps_steps() ? options.max_lanes : 1;
   for_each_program(plan.program, [&](Program& program) { lay_out(program, wave_width, options.log); });
   plan.code = compile_steps(plan.program, backend);
-  store_weights(plan, constants, backend);
+  store_weights(plan, constants, backend, options.known_constants);
   return plan;
 }
 

@@ -11,6 +11,8 @@
 
 namespace ingot {
 
+class ConstantPool;
+
 /// Told of `done` units of work out of `total` in a phase. It cancels the build by throwing.
 using Progress = std::function<void(std::string_view phase, int64_t done, int64_t total)>;
 
@@ -20,7 +22,8 @@ struct PlanOptions {
   int max_lanes = 4;         ///< How many independent steps may run side by side.
   Device* device = nullptr;  ///< To time candidates on. Without one, only the cache and the cost model choose.
   TimingCache* cache = nullptr;
-  const Plan* precedent = nullptr;  ///< A problem that this plan solves gets the same tactic, untimed.
+  const Plan* precedent = nullptr;                ///< A problem that this plan solves gets the same tactic, untimed.
+  const ConstantPool* known_constants = nullptr;  ///< A constant that it holds is shared, and not kept twice.
   Progress progress;
   Log log;
 };

@@ -22,6 +22,8 @@ constexpr Effort kEfforts[] = {{1, 1, 0}, {2, 4, 60}, {2, 8, 120}, {3, 16, 210},
 
 /// A library's time counts this much more: choosing it ties the plan to that library.
 constexpr double kLibraryMargin = 1.03;
+/// Where shapes vary it counts more still, since a library takes the host's time to prepare for each new one.
+constexpr double kDynamicLibraryMargin = 1.12;
 
 /// The candidates for one problem, which may occur in several steps.
 struct Contest {
@@ -79,8 +81,11 @@ void decide(Contest& contest, const CodeStore& code, const PlanOptions& options)
                         candidate.estimate_us);
     candidate.estimate_us = times[i];
   }
-  std::ranges::stable_sort(contest.candidates, {}, [](const Candidate& candidate) {
-    return candidate.estimate_us * (candidate.library ? kLibraryMargin : 1);
+  const bool is_static = std::ranges::all_of(contest.step->problem.inputs,
+                                             [](const Operand& input) { return input.type.count().is_constant(); });
+  const double margin = is_static ? kLibraryMargin : kDynamicLibraryMargin;
+  std::ranges::stable_sort(contest.candidates, {}, [&](const Candidate& candidate) {
+    return candidate.estimate_us * (candidate.library ? margin : 1);
   });
   const Candidate& winner = contest.candidates.front();
   if (std::isinf(winner.estimate_us)) {
@@ -110,6 +115,16 @@ void run_contests(std::span<Contest> contests, const Backend& backend, const Pla
   progress("Timing candidates", std::ssize(open), std::ssize(open));
 }
 
+void record_decisions(const Plan& plan, const auto& key_of, TimingCache& decisions) {
+  for (const Program* root : programs_of(plan)) {
+    for_each_program(*root, [&](const Program& program) {
+      for (const Step& step : program.steps) {
+        if (step.runs_on_device()) decisions.insert(key_of(step), {step.tactic, step.time_us});
+      }
+    });
+  }
+}
+
 }  // namespace
 
 std::vector<Candidate> choose_tactics(std::span<Step* const> steps, const Backend& backend,
@@ -121,13 +136,7 @@ std::vector<Candidate> choose_tactics(std::span<Step* const> steps, const Backen
                               allowed.cudnn, step.problem.key()));
   };
   TimingCache precedents;
-  if (options.precedent) {
-    for_each_program(options.precedent->program, [&](const Program& program) {
-      for (const Step& step : program.steps) {
-        if (step.runs_on_device()) precedents.insert(key_of(step), {step.tactic, step.time_us});
-      }
-    });
-  }
+  if (options.precedent) record_decisions(*options.precedent, key_of, precedents);
 
   std::vector<Contest> contests;
   std::unordered_map<std::string, size_t> by_key;

@@ -39,9 +39,9 @@ class ConstantList {
     });
   }
 
-  std::vector<Blob> make() const {
+  std::vector<Blob> make(const ConstantPool* known) const {
     std::vector<Blob> blobs(makers_.size());
-    parallel_for(std::ssize(blobs), [&](int64_t i) { blobs[i] = makers_[i](); });
+    parallel_for(std::ssize(blobs), [&](int64_t i) { blobs[i] = known ? known->find(makers_[i]()) : makers_[i](); });
     return blobs;
   }
 
@@ -89,10 +89,10 @@ void rebuild_buffers(Program& program, ConstantList& constants) {
 
 }  // namespace
 
-void store_weights(Plan& plan, std::span<const Tensor> values, const Backend& backend) {
+void store_weights(Plan& plan, std::span<const Tensor> values, const Backend& backend, const ConstantPool* known) {
   ConstantList constants(values, backend);
   for_each_program(plan.program, [&](Program& program) { rebuild_buffers(program, constants); });
-  plan.constants = constants.make();
+  plan.constants = constants.make(known);
   for_each_program(plan.program, [&](Program& program) {
     for (Buffer& buffer : program.buffers) {
       if (buffer.kind == Buffer::Kind::constant) buffer.bytes = std::ssize(plan.constants[buffer.index].bytes());

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <deque>
 #include <optional>
 #include <random>
 
@@ -33,16 +34,25 @@ class Exclusive {
   std::atomic<bool>& busy_;
 };
 
+size_t symbol_count(const Plan& plan) {
+  size_t most = plan.symbols->all().size();
+  for (const Variant& variant : plan.variants) most = std::max(most, variant.symbols->all().size());
+  return most;
+}
+
 /// One profile's symbols and steps.
 struct Session {
   Session(const Placement& placement, const LoadedPlans& plans, int profile, Executor& executor)
-      : machine{placement, plans, profile, executor, Ints(plans.plan(profile).symbols->all().size())},
-        frame(machine, plans.plan(profile).program),
-        set_by(machine.symbols.size()) {}
+      : machine{placement, plans, profile, executor, Ints(symbol_count(plans.plan(profile)))},
+        set_by(machine.symbols.size()) {
+    for (const Program* program : programs_of(plans.plan(profile))) frames.emplace_back(machine, *program);
+    frame = &frames.front();
+  }
 
   Machine machine;
-  Frame frame;
-  std::vector<int> set_by;  ///< The input that gave each symbol its value, or -1.
+  std::deque<Frame> frames;  ///< One for each program of the plan, all made now so that no shape has to wait for one.
+  Frame* frame;              ///< The one for the current shapes.
+  std::vector<int> set_by;   ///< The input that gave each symbol its value, or -1.
 };
 
 /// What the client has said of one input or output.
@@ -114,7 +124,9 @@ struct Context::State {
     forget_shapes();
   }
 
-  const Program& program() const { return plans->plan(profile).program; }
+  const Plan& plan() const { return plans->plan(profile); }
+  /// Its types hold for every shape of the profile, unlike those of the program that runs.
+  const Program& program() const { return plan().program; }
   const Profile& limits() const { return engine->manifest().profiles[profile]; }
   const Type& type_of(int port) const {
     return port < input_count ? program().inputs[port].type : program().outputs[port - input_count].type;
@@ -220,7 +232,9 @@ struct Context::State {
       bind_symbols(port, program().inputs[port].contents, binding.values);
     }
     if (!complete) return false;
-    session->frame.test_entry_checks();
+    session->frames.front().test_entry_checks();
+    session->frame = &session->frames[choose_program(plan(), session->machine.symbols)];
+    if (session->frame != &session->frames.front()) session->frame->test_entry_checks();
     for (int port = 0; port < input_count; ++port) {
       bindings[port].bytes = bytes_of(ports[port].dtype, bindings[port].shape);
     }
@@ -244,9 +258,9 @@ struct Context::State {
                   bindings[port].has_shape ? "address" : "shape")
           .hint(bindings[port].has_shape ? "call setTensorAddress" : "call setInputShape");
     }
-    if (arena.size() < program().arena_bytes) {
+    if (arena.size() < arena_bytes(plan())) {
       throw Error(ErrorCode::kInvalidState, "the context has {} bytes of device memory, but profile {} needs {}",
-                  arena.size(), profile, program().arena_bytes)
+                  arena.size(), profile, arena_bytes(plan()))
           .hint("call setDeviceMemory");
     }
     for (int port = 0; port < ports.size(); ++port) {
@@ -278,13 +292,18 @@ struct Context::State {
     return session->machine.accepts(memory) && !overwrites ? memory : nullptr;
   }
 
+  /// The program that ran is the one to ask: a variant may know an extent that the plan's own reads from the data.
+  Ints shape_in_run(int port) const {
+    return evaluate(session->frame->program().outputs[port - input_count].type.shape, session->machine.symbols);
+  }
+
   void deliver_outputs() {
     for (int port = input_count; port < ports.size(); ++port) {
       const Binding& output = bindings[port];
-      const std::byte* written = session->frame.output(port - input_count);
+      const std::byte* written = session->frame->output(port - input_count);
       if (written != output.memory) session->machine.copy(output.memory, written, output.bytes);
       if (output.allocator) {
-        output.allocator->notify_shape(ports[port].name, evaluate(type_of(port).shape, session->machine.symbols));
+        output.allocator->notify_shape(ports[port].name, shape_in_run(port));
       }
     }
   }
@@ -297,13 +316,13 @@ struct Context::State {
     session->machine.stream = stream;
     session->machine.first_random_key = hash_combine(random_seed, profile);
     // The executor tells runs apart by their symbols, so the last run must leave no trace in them.
-    for (const int symbol : session->frame.late_symbols()) session->machine.symbols[symbol] = 0;
+    for (const int symbol : session->frame->late_symbols()) session->machine.symbols[symbol] = 0;
     for (int port = 0; port < input_count; ++port) {
       if (ports[port].is_shape_tensor) continue;
       bindings[port].memory = static_cast<std::byte*>(bindings[port].address);
-      session->frame.set_input(port, bindings[port].address);
+      session->frame->set_input(port, bindings[port].address);
     }
-    session->frame.run(
+    session->frame->run(
         arena.data(), [this](int index, int64_t bytes) { return place_output(index, bytes); }, marks_for_profiler());
     deliver_outputs();
     has_run = true;
@@ -315,13 +334,13 @@ struct Context::State {
   std::span<const std::unique_ptr<Event>> marks_for_profiler() {
     if (!profiler) return {};
     if (!timeline) timeline = timeline_of(engine->placement().device);
-    const size_t count = program().steps.size() + 1;
+    const size_t count = session->frame->program().steps.size() + 1;
     while (marks.size() < count) marks.push_back(timeline->make_event());
     return std::span(marks).first(count);
   }
 
   void report_times() const {
-    const std::vector<Step>& steps = program().steps;
+    const std::vector<Step>& steps = session->frame->program().steps;
     marks[steps.size()]->wait(false);
     for (int i = 0; i < steps.size(); ++i) {
       if (!runtime_op<Check>(steps[i])) profiler(steps[i], i, marks[i + 1]->milliseconds_since(*marks[i]));
@@ -424,12 +443,18 @@ Ints Context::shape(int port) const {
   }
   const Exclusive exclusive(state_->busy);
   state_->resolve();
-  if (state_->has_run) return evaluate(state_->type_of(port).shape, state_->session->machine.symbols);
+  if (state_->has_run) return state_->shape_in_run(port);
   Ints shape;
   for (const Dim& extent : state_->type_of(port).shape) {
     shape.push_back(state_->given_inputs(extent).constant().value_or(-1));
   }
   return shape;
+}
+
+std::shared_ptr<const Program> Context::program() const {
+  const Exclusive exclusive(state_->busy);
+  const bool is_chosen = state_->resolve();
+  return {state_->plans, is_chosen ? &state_->session->frame->program() : &state_->program()};
 }
 
 int64_t Context::max_output_bytes(int port) const {

@@ -52,6 +52,8 @@ class Context {
   /// -1 where an extent is not known yet. A data-dependent one is known after a run.
   /// Throws if the inputs' shapes are all set and do not fit together.
   Ints shape(int port) const;
+  /// The steps that run at the current shapes, or at the typical ones while an input is missing.
+  std::shared_ptr<const Program> program() const;
   /// A bound on an output's size at the current input shapes, or -1 if there is none.
   int64_t max_output_bytes(int port) const;
 

@@ -44,7 +44,7 @@ std::shared_ptr<const Plan> Engine::plan(int profile) const {
   return {plans, &plans->plan(profile)};
 }
 
-int64_t Engine::context_bytes(int profile) const { return plan(profile)->program.arena_bytes; }
+int64_t Engine::context_bytes(int profile) const { return arena_bytes(*plan(profile)); }
 
 int64_t Engine::context_bytes() const {
   int64_t most = 0;

@@ -25,7 +25,9 @@ LoadedPlans::LoadedPlans(std::vector<Plan> plans, const Placement& placement)
     for (auto& [digest, code] : plan.code) code = Blob::copy_of(code.bytes());
   }
   upload_constants(placement);
-  for (int profile = 0; profile < plans_.size(); ++profile) load_program(profile, plans_[profile].program);
+  for (int profile = 0; profile < plans_.size(); ++profile) {
+    for (const Program* program : programs_of(plans_[profile])) load_program(profile, *program);
+  }
 }
 
 void LoadedPlans::upload_constants(const Placement& placement) {
