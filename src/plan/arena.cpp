@@ -1,7 +1,9 @@
 #include "plan/arena.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
+#include <set>
 #include <vector>
 
 #include "support/rounding.h"
@@ -11,6 +13,8 @@ namespace {
 
 constexpr int64_t kAlignment = 256;
 constexpr int kMaxAttempts = 16;
+/// An attempt takes as long as the tenants' lifetimes add up to. All attempts together may take this long.
+constexpr int64_t kSearchBudget = int64_t{1} << 21;
 
 /// A bound above this says more about loose ranges than about the tensor.
 constexpr int64_t kLargestBoundedBytes = int64_t{16} << 30;
@@ -78,6 +82,81 @@ int64_t place_in_order(std::span<const Tenant> tenants, size_t waves) {
   return size;
 }
 
+/// Hands out and takes back parts of an arena that grows as it must.
+class FreeList {
+ public:
+  int64_t size() const { return size_; }
+
+  /// From the smallest gap that fits.
+  int64_t take(int64_t bytes) {
+    const auto fit = by_length_.lower_bound({bytes, 0});
+    if (fit != by_length_.end()) {
+      const auto [length, offset] = *fit;
+      remove(offset);
+      add(offset + bytes, length - bytes);
+      return offset;
+    }
+    const int64_t offset = absorb_gap_before(size_);
+    size_ = offset + bytes;
+    return offset;
+  }
+
+  void give_back(int64_t offset, int64_t bytes) {
+    const int64_t end = offset + bytes + (gaps_.contains(offset + bytes) ? remove(offset + bytes) : 0);
+    const int64_t begin = absorb_gap_before(offset);
+    add(begin, end - begin);
+  }
+
+ private:
+  void add(int64_t offset, int64_t length) {
+    if (length == 0) return;
+    gaps_[offset] = length;
+    by_length_.emplace(length, offset);
+  }
+
+  /// Returns the gap's length.
+  int64_t remove(int64_t offset) {
+    const int64_t length = gaps_.extract(offset).mapped();
+    by_length_.erase({length, offset});
+    return length;
+  }
+
+  /// Removes the gap that ends at `end`, if there is one, and returns where it began.
+  int64_t absorb_gap_before(int64_t end) {
+    const auto next = gaps_.lower_bound(end);
+    if (next == gaps_.begin()) return end;
+    const auto [offset, length] = *std::prev(next);
+    return offset + length == end ? end - remove(offset) : end;
+  }
+
+  int64_t size_ = 0;
+  std::map<int64_t, int64_t> gaps_;  ///< Lengths by offset.
+  std::set<std::pair<int64_t, int64_t>> by_length_;
+};
+
+/// Places tenants as a heap would, in the order of their births. Less tight, but quick however many live at once.
+int64_t place_as_born(std::span<const Tenant> tenants, size_t waves) {
+  std::vector<std::vector<const Tenant*>> born(waves), dying(waves);
+  for (const Tenant& tenant : tenants) {
+    if (tenant.bytes == 0) continue;
+    born[tenant.first_wave].push_back(&tenant);
+    dying[tenant.last_wave].push_back(&tenant);
+  }
+  FreeList arena;
+  for (size_t wave = 0; wave < waves; ++wave) {
+    for (const Tenant* tenant : born[wave]) tenant->buffer->index = arena.take(tenant->bytes);
+    for (const Tenant* tenant : dying[wave]) arena.give_back(tenant->buffer->index, tenant->bytes);
+  }
+  return arena.size();
+}
+
+/// About how many steps place_in_order takes.
+int64_t search_cost(std::span<const Tenant> tenants) {
+  int64_t cost = 1;
+  for (const Tenant& tenant : tenants) cost += tenant.last_wave - tenant.first_wave + 1;
+  return cost;
+}
+
 int64_t most_live_bytes(std::span<const Tenant> tenants, size_t waves) {
   std::vector<int64_t> change(waves + 1);
   for (const Tenant& tenant : tenants) {
@@ -99,16 +178,19 @@ int64_t plan_arena(Program& program) {
   // ended up on top gets an earlier turn.
   auto area = [](const Tenant& tenant) { return tenant.bytes * (tenant.last_wave - tenant.first_wave + 1); };
   std::ranges::stable_sort(tenants, std::greater{}, &Tenant::bytes);
-  std::vector<Tenant> best = tenants;
+  const std::vector<Tenant> by_size = tenants;
+  std::vector<Tenant> best;
   int64_t best_size = Range::kUnbounded;
-  for (int attempt = 0; attempt < kMaxAttempts && best_size > floor; ++attempt) {
-    if (attempt == kMaxAttempts / 2) std::ranges::stable_sort(tenants, std::greater{}, area);
+  const int64_t attempts = std::min<int64_t>(kMaxAttempts, kSearchBudget / search_cost(tenants));
+  for (int attempt = 0; attempt < attempts && best_size > floor; ++attempt) {
+    if (attempt == (attempts + 1) / 2) std::ranges::stable_sort(tenants, std::greater{}, area);
     const int64_t size = place_in_order(tenants, waves);
     if (size < best_size) best = tenants, best_size = size;
     std::ranges::stable_partition(tenants,
                                   [&](const Tenant& tenant) { return tenant.buffer->index + tenant.bytes > floor; });
   }
-  program.arena_bytes = place_in_order(best, waves);
+  program.arena_bytes = place_as_born(by_size, waves);
+  if (best_size <= program.arena_bytes) program.arena_bytes = place_in_order(best, waves);
   return floor;
 }
 

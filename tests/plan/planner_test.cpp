@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <random>
 
 #include "backends/devices.h"
 #include "ir/text.h"
@@ -129,6 +130,32 @@ TEST(Waves, LongStepsDoNot) {
 
 TEST(Arena, IsAsLargeAsWhatLivesAtOnce) {
   for (const int width : {1, 4}) EXPECT_EQ(scheduled(width, 2).arena_bytes, 3 * 64 * 64 * 4);
+}
+
+TEST(Arena, KeepsThousandsOfLiveTensorsApart) {
+  constexpr int kTensors = 3000;
+  std::minstd_rand random(1);
+  Program program{.steps = std::vector<Step>(2 * kTensors)};
+  std::vector<int> last_step(kTensors);
+  for (int i = 0; i < kTensors; ++i) {
+    program.buffers.push_back({Buffer::Kind::arena, 0, 256 * static_cast<int64_t>(1 + random() % 16)});
+    last_step[i] = i + static_cast<int>(random() % kTensors);
+    program.steps[i].outputs.push_back({i});
+    program.steps[last_step[i]].inputs.push_back({i});
+  }
+  const int64_t live_bytes = plan_arena(program);
+  EXPECT_LT(program.arena_bytes, live_bytes * 11 / 10);
+
+  const auto end_of = [](const Buffer& buffer) { return buffer.index + buffer.bytes.typical(); };
+  int clashes = 0;
+  for (int i = 0; i < kTensors; ++i) {
+    const Buffer& a = program.buffers[i];
+    clashes += end_of(a) > program.arena_bytes;
+    for (int j = i + 1; j <= std::min(last_step[i], kTensors - 1); ++j) {
+      clashes += a.index < end_of(program.buffers[j]) && program.buffers[j].index < end_of(a);
+    }
+  }
+  EXPECT_EQ(clashes, 0);
 }
 
 TEST(TimingCaches, ComeBackAsTheyWere) {
