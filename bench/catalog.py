@@ -15,6 +15,8 @@ class Model:
     #: One item of the batch: an image, or a number of tokens.
     item_shape: tuple[int, ...]
     large_batch: int
+    #: Whether the number of tokens is dynamic in the export, as the batch always is.
+    any_length: bool = False
 
     @property
     def takes_tokens(self) -> bool:
@@ -56,4 +58,6 @@ ODD = [
     Model("llama", (77,), 27),
 ]
 
-MODELS = {model.name: model for model in MAIN + ODD}
+BERT_ANY_LENGTH = Model("bert_any_length", (128,), 64, any_length=True)
+
+MODELS = {model.name: model for model in [*MAIN, *ODD, BERT_ANY_LENGTH]}
