@@ -30,8 +30,9 @@ std::vector<Value> translate_nodes(Builder& b, const Graph& graph, const Transla
     std::vector<Value> inputs(node->inputs.size());
     std::ranges::transform(node->inputs, inputs.begin(), lookup);
     // A magnitude describes the result alone, not the nodes on the way to it.
-    b.notes = {
-        node->notes.sources.empty() ? outer.sources : node->notes.sources, node->notes.storage, {}, node->notes.exact};
+    b.notes = node->notes;
+    b.notes.magnitude.reset();
+    if (b.notes.sources.empty()) b.notes.sources = outer.sources;
     const auto& results = translated[node->id] = translate(*node, std::move(inputs));
     if (node->notes.magnitude && !results.empty()) note_magnitude(b, results.front(), *node->notes.magnitude);
   }
@@ -148,6 +149,22 @@ class Substitution {
   int depth_ = 0;
 };
 
+Graph copy_live_nodes(const Graph& graph, const std::vector<bool>& live) {
+  Graph result(graph.symbols());
+  Builder b(result, Builder::Mode::verbatim);
+  translate_graph(b, graph, [&](const Node& node, std::vector<Value> inputs) {
+    if (live[node.id]) return b.add_node(node.op, std::move(inputs));
+    return std::vector<Value>(node.results.size());
+  });
+  return result;
+}
+
+/// Most passes leave most graphs as they are, and the copy would then be half of their time.
+Graph pruned(Graph graph) {
+  const std::vector<bool> live = live_nodes(graph);
+  return std::ranges::contains(live, false) ? copy_live_nodes(graph, live) : std::move(graph);
+}
+
 Graph rewrite_nodes(const Graph& graph, const Rewriter& rewriter, const std::function<Op(const Op&)>& copy_op) {
   Graph result(graph.symbols());
   Builder b(result);
@@ -157,7 +174,7 @@ Graph rewrite_nodes(const Graph& graph, const Rewriter& rewriter, const std::fun
     invariant(results.size() == node.results.size(), "a rewrite changed the number of results");
     return results;
   });
-  return remove_dead_nodes(result);
+  return pruned(std::move(result));
 }
 
 }  // namespace
@@ -176,16 +193,7 @@ Graph transform_regions(const Graph& graph, const std::function<Graph(const Grap
   return rewrite_nodes(graph, {}, [&](const Op& op) { return with_regions(op, transform); });
 }
 
-Graph remove_dead_nodes(const Graph& graph) {
-  const std::vector<bool> live = live_nodes(graph);
-  Graph result(graph.symbols());
-  Builder b(result, Builder::Mode::verbatim);
-  translate_graph(b, graph, [&](const Node& node, std::vector<Value> inputs) {
-    if (live[node.id]) return b.add_node(node.op, std::move(inputs));
-    return std::vector<Value>(node.results.size());
-  });
-  return result;
-}
+Graph remove_dead_nodes(const Graph& graph) { return copy_live_nodes(graph, live_nodes(graph)); }
 
 std::vector<Value> inline_region(Builder& b, const Graph& region, std::span<const Value> arguments) {
   invariant(arguments.size() == region.inputs().size(), "a region needs one argument for each input");
@@ -197,7 +205,7 @@ std::vector<Value> inline_region(Builder& b, const Graph& region, std::span<cons
 
 Graph substitute_symbols(const Graph& graph, std::shared_ptr<SymbolTable> symbols,
                          const std::function<Dim(const Symbol&)>& replacement) {
-  return remove_dead_nodes(Substitution(std::move(symbols), replacement).copy(graph));
+  return pruned(Substitution(std::move(symbols), replacement).copy(graph));
 }
 
 Uses::Uses(const Graph& graph) : entries_(graph.nodes().size()) {

@@ -51,46 +51,71 @@ std::optional<Sibling> sibling_at(const Node& node, const Uses& uses) {
   return sibling;
 }
 
-/// `input` is what they all read, in b's graph. Each sibling builds the whole, and the builder makes those one.
-Value merged_part(Builder& b, std::span<const Sibling> family, const Node& last, Value input) {
+/// Siblings that become one product.
+struct Family {
+  std::vector<Sibling> members;
+  int64_t columns = 0;
+  Value whole;  ///< In the new graph, once its first member has been met.
+};
+
+/// `input` is what they all read, in b's graph.
+Value merged_product(Builder& b, std::span<const Sibling> members, Value input) {
+  constexpr size_t kMostSources = 16;
+  const Notes outer = b.notes;
+  b.notes.sources.clear();
+  for (const Sibling& sibling : members) {
+    b.notes.exact |= sibling.product->notes.exact || sibling.last->notes.exact;
+    for (const std::string& source : sibling.product->notes.sources) {
+      if (b.notes.sources.size() < kMostSources) b.notes.sources.push_back(source);
+    }
+  }
   std::vector<Value> weights, biases;
-  int64_t start = 0, columns = 0, total = 0;
-  for (const Sibling& sibling : family) {
+  for (const Sibling& sibling : members) {
     weights.push_back(copy_constant(b, sibling.product->inputs[1]));
     if (sibling.bias) {
       const Value bias = copy_constant(b, sibling.bias);
       biases.push_back(b.broadcast(b.reshape(bias, {bias.type().count()}), {sibling.columns()}));
     }
-    if (sibling.last == &last)
-      start = total, columns = sibling.columns(), b.notes.sources = sibling.product->notes.sources;
-    total += sibling.columns();
   }
-  const Sibling& first = family.front();
+  const Sibling& first = members.front();
   Expr whole = b.add(first.product->op, {input, b.concat(weights, output_axis(*first.product))});
   if (first.bias) whole = whole + b.concat(biases, 0);
   if (first.activation) whole = b.add(first.activation->op, {whole});
-  return b.slice(whole, whole.rank() - 1, start, columns);
+  b.notes = outer;
+  return whole;
 }
 
 Rule rule_for(const Graph& graph, const Uses& uses) {
-  using Family = std::vector<Sibling>;
+  /// A sibling's place in its family.
+  struct Part {
+    std::shared_ptr<Family> family;
+    Sibling sibling;
+    int64_t start;
+  };
   std::unordered_map<Value, std::vector<std::shared_ptr<Family>>> by_input;
-  std::unordered_map<const Node*, std::shared_ptr<Family>> by_last;
+  std::unordered_map<const Node*, Part> by_last;
   for (const Node* node : graph.nodes()) {
     const auto sibling = sibling_at(*node, uses);
     if (!sibling) continue;
     auto& families = by_input[node->inputs[0]];
-    auto family = std::ranges::find_if(families, [&](const auto& each) { return each->front().merges_with(*sibling); });
+    auto family =
+        std::ranges::find_if(families, [&](const auto& each) { return each->members.front().merges_with(*sibling); });
     if (family == families.end()) family = families.insert(family, std::make_shared<Family>());
-    (*family)->push_back(*sibling);
-    by_last[sibling->last] = *family;
+    by_last.insert_or_assign(sibling->last, Part{*family, *sibling, (*family)->columns});
+    (*family)->members.push_back(*sibling);
+    (*family)->columns += sibling->columns();
   }
   return [by_last](Builder& b, const Node& node, std::span<const Value> inputs) -> Value {
     const auto found = by_last.find(&node);
-    if (found == by_last.end() || found->second->size() < 2) return {};
-    Value behind = b.add(node.op, to_vector(inputs));
-    while (behind.producer<Map>()) behind = behind.operand(is_per_column(behind.operand(0)));
-    return merged_part(b, *found->second, node, behind.operand(0));
+    if (found == by_last.end() || found->second.family->members.size() < 2) return {};
+    const auto& [family, sibling, start] = found->second;
+    if (!family->whole) {
+      Value behind = b.add(node.op, to_vector(inputs));
+      while (behind.producer<Map>()) behind = behind.operand(is_per_column(behind.operand(0)));
+      family->whole = merged_product(b, family->members, behind.operand(0));
+    }
+    b.notes.sources = sibling.product->notes.sources;
+    return b.slice(family->whole, family->whole.rank() - 1, start, sibling.columns());
   };
 }
 
