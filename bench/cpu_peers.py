@@ -36,8 +36,12 @@ def open_vino(sample: Sample, batch: int, threads: int) -> Callable[[], object]:
     return lambda: request.infer(inputs, share_inputs=True, share_outputs=True)
 
 
-def time_peers(sample: Sample, batch: int, threads: int, seconds: float) -> dict[str, float]:
-    peers = {"ONNX Runtime": onnx_runtime}
+def installed_peers() -> dict[str, Callable[[Sample, int, int], Callable[[], object]]]:
+    peers: dict[str, Callable[[Sample, int, int], Callable[[], object]]] = {"ONNX Runtime": onnx_runtime}
     if importlib.util.find_spec("openvino"):
         peers["OpenVINO"] = open_vino
-    return {name: median_ms(prepare(sample, batch, threads), seconds) for name, prepare in peers.items()}
+    return peers
+
+
+def time_peers(sample: Sample, batch: int, threads: int, seconds: float) -> dict[str, float]:
+    return {name: median_ms(prepare(sample, batch, threads), seconds) for name, prepare in installed_peers().items()}

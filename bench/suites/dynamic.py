@@ -63,7 +63,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--sizes", nargs="+", type=size, help="batches, or for bert_any_length BATCHxLENGTH, to time instead")
     add("--engines", type=absolute, help="folder that keeps the engines; those that it has are not built again")
-    add("--build-only", action="store_true", help="only fill that folder")
 
 
 def at_size(model: Model, size: Size) -> Model:
@@ -173,18 +172,18 @@ def measure(args: argparse.Namespace, bench: Bench, sample: Sample, folder: Path
     profile = PROFILES[rank]
     sizes = [size for size in args.sizes or sorted(profile + BETWEEN[rank], key=math.prod) if len(size) == rank]
     path = build("dynamic", dict(zip(("minShapes", "optShapes", "maxShapes"), profile, strict=True)))
-    statics = {size: build(label(size), {"shapes": size}) for size in sizes}
     result = Result(model.name, figure(path.with_suffix(".log").read_text(), "Engine built in "))
-    if args.build_only:
-        return result
-
     dynamic = Session(path, model, profile[-1])
     result.plan_mib = path.stat().st_size / 2**20
     result.activations_mib = dynamic.engine.native.device_memory_size_v2 / 2**20
     dynamic.output(profile[1])
     dynamic.burst_ms(3)
     result.new_shape_us = [dynamic.move_us(size) for size in new_sizes(profile)]
-    result.rows = [compare(dynamic, Session(each, model, size), size, args.seconds) for size, each in statics.items()]
+    report(f"{model.name}, new shapes: {' '.join(f'{us:.0f}' for us in result.new_shape_us)} µs")
+    for size in sizes:
+        static = Session(build(label(size), {"shapes": size}), model, size)
+        result.rows.append(row := compare(dynamic, static, size, args.seconds))
+        report(f"{model.name} at {label(size)}: {row.dynamic_ms:.4g} ms, static {row.static_ms:.4g} ms")
     return result
 
 
@@ -216,7 +215,6 @@ def run(args: argparse.Namespace, bench: Bench) -> bool:
         folder = args.engines or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
         results = [measure(args, bench, sample, folder) for sample in bench.samples(chosen_models(args.models))]
-    if not args.build_only:
-        print_tables(results)
-        bench.save("dynamic", list(map(asdict, results)))
+    print_tables(results)
+    bench.save("dynamic", list(map(asdict, results)))
     return all(row.difference <= TOLERANCES["fp16"] for result in results for row in result.rows)

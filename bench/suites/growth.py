@@ -5,8 +5,8 @@ is the CPU, and sm_90 at level 0 with its kernels already compiled, which needs 
 """
 
 import argparse
-import os
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -21,6 +21,13 @@ from samples import BenchError
 
 WIDTH = 64
 TARGETS = {"cpu": ["--device=cpu"], "sm_90": ["--targetArch=sm_90", "--fp16", "--builderOptimizationLevel=0"]}
+#: A child's peak memory starts at its parent's, so a small process of its own runs each build.
+METER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+"""
 
 
 class Graph:
@@ -106,14 +113,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def build(trtexec: Path, model: Path, target: str, folder: Path) -> Cost:
     command = [trtexec, f"--onnx={model}", *TARGETS[target], "--skipInference", f"--saveEngine={folder / 'engine'}"]
-    with tempfile.TemporaryFile("w+") as errors:
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=errors)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
-            errors.seek(0)
-            raise BenchError(f"building {model.name} for {target} failed: {errors.read()[-600:]}")
-    return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+    result = subprocess.run([sys.executable, "-Sc", METER, *command], capture_output=True, text=True, check=False)
+    if result.returncode:
+        raise BenchError(f"building {model.name} for {target} failed: {result.stderr[-600:]}")
+    return Cost(*map(float, result.stdout.split()))
 
 
 def measure_graph(args: argparse.Namespace, name: str, folder: Path) -> dict[str, list[Cost]]:
