@@ -14,8 +14,14 @@
 namespace ingot {
 namespace {
 
-/// How many further shapes are planned at each optimization level, at most.
-constexpr int kAttempts[] = {0, 2, 4, 7, 10, 14};
+/// For each optimization level: how many further shapes are planned at most, and the level that they are tuned at.
+/// That is lower than the typical shape's, since compiling candidates is most of a build.
+struct Effort {
+  int attempts, level;
+};
+constexpr Effort kEfforts[] = {{0, 0}, {2, 0}, {4, 1}, {7, 1}, {10, 2}, {14, 3}};
+
+const Effort& effort_at(int level) { return kEfforts[std::clamp<int>(level, 0, std::size(kEfforts) - 1)]; }
 
 /// No plan is made between two that can lose no more than this factor to it.
 constexpr double kTolerableLoss = 1.12;
@@ -46,6 +52,7 @@ class VariantPlanner {
                  ConstantPool& pool)
       : plan_(plan), ladder_(ladder), backend_(backend), options_(options), pool_(pool) {
     options_.known_constants = &pool;
+    options_.level = effort_at(options.level).level;
     times_[ladder.typical_rung()] = total_us(plan.program);
     int64_t bytes = plan.program.arena_bytes;
     for (const auto [index, constant] : plan.constants | std::views::enumerate) {
@@ -154,7 +161,7 @@ class VariantPlanner {
 
 void add_variants(Plan& plan, const Graph& graph, const Backend& backend, const PlanOptions& options,
                   ConstantPool& pool) {
-  const int attempts = kAttempts[std::clamp<int>(options.level, 0, std::size(kAttempts) - 1)];
+  const int attempts = effort_at(options.level).attempts;
   const bool is_wanted = options.precedent ? !options.precedent->variants.empty() : attempts > 0;
   if (!is_wanted || graph.symbols()->all().empty() || has_plugins(graph)) return;
 

@@ -1,10 +1,12 @@
 #include "backends/cpu/pointwise.h"
 
 #include <array>
+#include <cmath>
 
 #include "backends/reference/evaluator.h"
 #include "backends/reference/host_device.h"
 #include "backends/reference/operators.h"
+#include "ir/builder.h"
 
 namespace ingot::cpu {
 namespace {
@@ -76,7 +78,8 @@ int Pointwise::compile(Value value) {
     }
   } else {
     invariant(node.op.is<Map>(), "a pointwise group holds a node that is not elementwise");
-    result = add_map(node);
+    const std::optional<int> ramp = add_ramp(value);
+    result = ramp ? *ramp : add_map(node);
   }
   return compiled_[value] = result;
 }
@@ -97,6 +100,41 @@ int Pointwise::add_map(const Node& node) {
   const int target = add_register(computed_dtype(result));
   instructions_.push_back({target, operands, dtype == DType::f32 ? simd::map_loop(fn) : nullptr, map_loop(fn, dtype)});
   return add_cast(target, computed_dtype(result), result);
+}
+
+/// The x of which `value` is a ramp, if it is one.
+std::optional<Value> Pointwise::find_ramp(Value value, simd::Ramp& ramp) const {
+  // Steps over fn(x, scalar), unless its result is there already.
+  const auto peel = [&](Fn fn, float& number) {
+    const Map* map = value.producer<Map>();
+    const auto scalar = map && map->fn == fn ? known_scalar(value.operand(1)) : std::nullopt;
+    if (!scalar || std::isnan(*scalar) || compiled_.contains(value)) return false;
+    number = static_cast<float>(*scalar);
+    value = value.operand(0);
+    return true;
+  };
+  if (value.dtype() != DType::f32 || !peel(Fn::min, ramp.high) || !peel(Fn::max, ramp.low)) return std::nullopt;
+  peel(Fn::add, ramp.offset);
+  peel(Fn::mul, ramp.scale);
+  return value;
+}
+
+/// One loop in place of up to five, each of which would cost about as much.
+std::optional<int> Pointwise::add_ramp(Value value) {
+  simd::Ramp ramp{};
+  const auto add = [&](Value x, bool times_x) {
+    const int operand = compile(x), target = add_register(DType::f32);
+    instructions_.push_back(
+        {.target = target, .operands = {operand}, .vector_loop = simd::ramp_loop(times_x), .ramp = ramp});
+    return target;
+  };
+  if (const auto x = find_ramp(value, ramp)) return add(*x, false);
+  if (value.producer<Map>()->fn != Fn::mul) return std::nullopt;
+  for (const int i : {0, 1}) {
+    ramp = {};
+    if (find_ramp(value.operand(i), ramp) == value.operand(1 - i)) return add(value.operand(1 - i), true);
+  }
+  return std::nullopt;
 }
 
 /// A load keeps its slot. An instruction's is free again after its last reader.
@@ -172,6 +210,7 @@ void Pointwise::execute(Frame& frame, const Instruction& instruction, const Box&
     operands[i] = frame.registers[instruction.operands[i]];
     is_one_run &= operands[i].stride == block.columns;
   }
+  if (instruction.ramp) operands[1].data = const_cast<simd::Ramp*>(&*instruction.ramp);
   const int64_t rows = is_one_run ? 1 : block.rows, columns = is_one_run ? block.rows * block.columns : block.columns;
 
   if (instruction.vector_loop) instruction.vector_loop(result, operands.data(), rows, columns);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
@@ -49,6 +50,7 @@ class Pointwise {
     simd::BlockLoop vector_loop = nullptr;
     ElementLoop element_loop = nullptr;
     uint16_t infinity = 0;  ///< For a cast that is checked for overflow, its bits in the narrow type.
+    std::optional<simd::Ramp> ramp;
   };
 
   struct Frame;
@@ -57,6 +59,8 @@ class Pointwise {
   int add_register(DType dtype);
   int add_cast(int operand, DType from, DType to);
   int add_map(const Node& node);
+  std::optional<int> add_ramp(Value value);
+  std::optional<Value> find_ramp(Value value, simd::Ramp& ramp) const;
   void assign_slots();
   std::vector<int64_t> hold(Load& load, std::span<const int64_t> symbols) const;
 

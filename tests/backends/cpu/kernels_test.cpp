@@ -41,6 +41,28 @@ TEST_P(CpuKernels, MatMulInSlicesAndTiles) {
     graph(%x: f32[m, 401]) { %w = f32[401, 110] %y = matmul(%x, %w) return %y })");
 }
 
+TEST_P(CpuKernels, MatMulOfEveryNumberOfRowsLeftOver) {
+  check("matmul", "symbols(m in [1, 9] ~ 2) graph(%x: f32[m, 33]) { %w = f32[33, 167] %y = matmul(%x, %w) return %y }",
+        {.runs = {{{"m", 1}}, {{"m", 2}}, {{"m", 3}}, {{"m", 7}}, {{"m", 8}}}});
+}
+
+TEST_P(CpuKernels, ClipsAndHardSwishes) {
+  const auto with_specials = [](std::vector<Tensor>& inputs) {
+    std::ranges::copy(std::array{NAN, INFINITY, -INFINITY}, inputs[0].mutable_values<float>().begin());
+  };
+  check("pointwise", R"(graph(%x: f32[5, 37], %other: f32[5, 37]) {
+    %scaled = mul(%x, 1.5)
+    %shifted = add(%scaled, 0.5)
+    %low = max(%shifted, 0)
+    %gate = min(%low, 1)
+    %swish = mul(%x, %gate)
+    %above = max(%other, -0.25)
+    %clipped = min(%above, 0.5)
+    %y = mul(%swish, %clipped)
+    return %y })",
+        {.adjust_inputs = with_specials});
+}
+
 TEST_P(CpuKernels, ConvInSlicesAndTiles) {
   check("conv", R"(graph(%x: f32[2, 19, 17, 100]) {
     %w = f32[81, 3, 2, 100]

@@ -33,6 +33,19 @@ void apply(Rows result, const Rows* operands, int64_t rows, int64_t columns) {
   }
 }
 
+template <bool kTimesX>
+void apply_ramp(Rows result, const Rows* operands, int64_t rows, int64_t columns) {
+  const Ramp ramp = *static_cast<const Ramp*>(operands[1].data);
+  for (int64_t row = 0; row < rows; ++row) {
+    float *y = row_of<float>(result, row), *from = row_of<float>(operands[0], row);
+    for_vectors(columns, [=](int64_t i, int64_t n) HWY_ATTR {
+      const V x = load(from + i, n);
+      const V clamped = at_most(at_least(hn::MulAdd(x, all(ramp.scale), all(ramp.offset)), ramp.low), ramp.high);
+      store(kTimesX ? mul(x, clamped) : clamped, y + i, n);
+    });
+  }
+}
+
 constexpr hn::RebindToSigned<Floats> kIntegers;
 
 template <class From>
@@ -117,6 +130,8 @@ BlockLoop find_map_loop(Fn fn) {
   }
 }
 
+BlockLoop find_ramp_loop(bool times_x) { return times_x ? apply_ramp<true> : apply_ramp<false>; }
+
 BlockLoop find_cast_loop(DType from, DType to) {
   if (to == DType::f32) {
     if (from == DType::u8) return cast_from<uint8_t>;
@@ -138,6 +153,7 @@ HWY_AFTER_NAMESPACE();
 namespace ingot::cpu::simd {
 
 HWY_EXPORT(find_map_loop);
+HWY_EXPORT(find_ramp_loop);
 HWY_EXPORT(find_cast_loop);
 HWY_EXPORT(contains_magnitude);
 
@@ -146,6 +162,7 @@ bool contains_magnitude(const uint16_t* bits, int64_t count, uint16_t magnitude)
 }
 
 BlockLoop map_loop(Fn fn) { return HWY_DYNAMIC_DISPATCH(find_map_loop)(fn); }
+BlockLoop ramp_loop(bool times_x) { return HWY_DYNAMIC_DISPATCH(find_ramp_loop)(times_x); }
 BlockLoop cast_loop(DType from, DType to) { return HWY_DYNAMIC_DISPATCH(find_cast_loop)(from, to); }
 
 }  // namespace ingot::cpu::simd

@@ -25,8 +25,8 @@ struct Prefetch {
 
 template <int kRows, int kVectors>
 void multiply_registers(const Product& p, int64_t row, int64_t column, Prefetch prefetch) {
-  const int64_t vector_stride = kLanes == kPanel ? p.panel_stride : kLanes, left_step = p.left_step,
-                right_step = p.right_step;
+  constexpr int kPerPanel = kPanel / kLanes;
+  const int64_t panel_stride = p.panel_stride, left_step = p.left_step, right_step = p.right_step;
   const float* right = p.right + column / kPanel * p.panel_stride + column % kPanel;
   float* out = p.sums + row * kTileColumns + column;
 
@@ -39,7 +39,7 @@ void multiply_registers(const Product& p, int64_t row, int64_t column, Prefetch 
     for (int64_t k = p.left_offset; right != end; k += left_step, right += right_step, prefetch.at += prefetch.step) {
       __builtin_prefetch(prefetch.at, 0, 2);
       V weights[kVectors];
-      INGOT_EACH(v, kVectors) weights[v] = load(right + v * vector_stride);
+      INGOT_EACH(v, kVectors) weights[v] = load(right + v / kPerPanel * panel_stride + v % kPerPanel * kLanes);
       INGOT_EACH(r, kRows) {
         const V factor = all(left[r][k]);
         INGOT_EACH(v, kVectors) sums[r][v] = hn::MulAdd(factor, weights[v], sums[r][v]);
@@ -64,40 +64,65 @@ RegisterTile register_tile(int64_t rows) {
 }
 
 RegisterTile register_tile(int64_t rows, int64_t columns) {
+  if (columns <= kLanes) return register_tile<1>(rows);
   if constexpr (kLanes == kPanel) {
-    if (columns <= kLanes) return register_tile<1>(rows);
     if (columns <= 2 * kLanes) return register_tile<2>(rows);
     if (columns <= 3 * kLanes) return register_tile<3>(rows);
   }
   return register_tile<kMaxVectors>(rows);
 }
 
-/// One vector of columns, for kRows rows.
-template <int kRows, class Step>
-HWY_INLINE HWY_FLATTEN void fold_taps(const RowTable& left, int64_t row, int64_t offset, int64_t lanes, float identity,
-                                      float* out, Step step) {
-  V sums[kRows];
-  INGOT_EACH(r, kRows) sums[r] = all(identity);
-  for (int64_t tap = 0; tap < left.taps; ++tap) {
-    const float* const* starts = left.starts + tap * left.pitch + row;
-    INGOT_EACH(r, kRows) sums[r] = step(sums[r], load(starts[r] + offset, lanes), tap);
+/// With so few rows, the usual tile has too few sums to hide the latency of adding. Returns the columns that it did.
+int64_t multiply_wide(const Product& p, int64_t row) {
+  if constexpr (kLanes < kPanel) {
+    const int64_t rows = p.left.rows - row, width = (rows == 1 ? 8 : 4) * kLanes;
+    const Prefetch none{reinterpret_cast<const char*>(p.right), 0};
+    int64_t column = 0;
+    for (; rows <= 2 && column + width <= p.columns; column += width) {
+      (rows == 1 ? multiply_registers<1, 8> : multiply_registers<2, 4>)(p, row, column, none);
+    }
+    return column;
   }
-  INGOT_EACH(r, kRows) store(sums[r], out + (row + r) * kTileColumns);
+  return 0;
 }
 
-template <class MakeStep>
+/// kVectors vectors of columns, for kRows rows. `step` takes a sum, an element, its tap and its column.
+template <int kRows, int kVectors, class Step>
+HWY_INLINE HWY_FLATTEN void fold_taps(const RowTable& left, int64_t row, int64_t offset, int64_t column, int64_t lanes,
+                                      float identity, float* out, Step step) {
+  V sums[kRows][kVectors];
+  INGOT_EACH(r, kRows) INGOT_EACH(v, kVectors) sums[r][v] = all(identity);
+  for (int64_t tap = 0; tap < left.taps; ++tap) {
+    const float* const* starts = left.starts + tap * left.pitch + row;
+    INGOT_EACH(r, kRows) INGOT_EACH(v, kVectors) {
+      const int64_t at = column + v * kLanes;
+      sums[r][v] = step(sums[r][v], load(starts[r] + offset + at, lanes), tap, at, lanes);
+    }
+  }
+  INGOT_EACH(r, kRows) INGOT_EACH(v, kVectors) store(sums[r][v], out + (row + r) * kTileColumns + column + v * kLanes);
+}
+
+/// Two vectors at a time, which share the loads of the rows' addresses.
+template <int kRows, class Step>
+HWY_INLINE HWY_FLATTEN void fold_rows(const RowTable& left, int64_t row, int64_t offset, float identity, float* sums,
+                                      int64_t columns, Step step) {
+  int64_t column = 0;
+  for (; column + 2 * kLanes <= columns; column += 2 * kLanes) {
+    fold_taps<kRows, 2>(left, row, offset, column, kLanes, identity, sums, step);
+  }
+  for_vectors(columns - column, [=](int64_t i, int64_t n) HWY_ATTR {
+    fold_taps<kRows, 1>(left, row, offset, column + i, n, identity, sums, step);
+  });
+}
+
+template <class Step>
 HWY_INLINE HWY_FLATTEN void fold_all_taps(const RowTable& left, int64_t offset, float identity, float* sums,
-                                          int64_t columns, MakeStep make_step) {
+                                          int64_t columns, Step step) {
   int64_t row = 0;
   for (; row + kRowGroup <= left.rows; row += kRowGroup) {
-    for_vectors(columns, [=](int64_t i, int64_t n) HWY_ATTR {
-      fold_taps<kRowGroup>(left, row, offset + i, n, identity, sums + i, make_step(i, n));
-    });
+    fold_rows<kRowGroup>(left, row, offset, identity, sums, columns, step);
   }
-  for (; row < left.rows; ++row) {
-    for_vectors(columns, [=](int64_t i, int64_t n)
-                             HWY_ATTR { fold_taps<1>(left, row, offset + i, n, identity, sums + i, make_step(i, n)); });
-  }
+  for (; row < left.rows; ++row) fold_rows<1>(left, row, offset, identity, sums, columns, step);
 }
 
 #undef INGOT_EACH
@@ -114,7 +139,7 @@ void multiply(const Product& p) {
 
   int64_t panel = 0, part = 0;
   for (int64_t row = 0; row < p.left.rows; row += kRowGroup) {
-    for (int64_t column = 0; column < p.columns; column += kWidth) {
+    for (int64_t column = multiply_wide(p, row); column < p.columns; column += kWidth) {
       const char* start = reinterpret_cast<const char*>(upcoming + panel * p.panel_stride);
       const Prefetch prefetch = part < parts ? Prefetch{start + part * steps * step, step} : Prefetch{start, 0};
       register_tile(HWY_MIN(kRowGroup, p.left.rows - row), p.columns - column)(p, row, column, prefetch);
@@ -126,16 +151,15 @@ void multiply(const Product& p) {
 void combine_taps(Combine combine, const RowTable& left, int64_t offset, const float* weights, int64_t weights_stride,
                   float* sums, int64_t columns) {
   if (weights) {
-    fold_all_taps(left, offset, 0, sums, columns, [=](int64_t i, int64_t n) HWY_ATTR {
-      return [=](V sum, V x, int64_t tap)
-                 HWY_ATTR { return hn::MulAdd(x, load(weights + tap * weights_stride + i, n), sum); };
+    fold_all_taps(left, offset, 0, sums, columns, [=](V sum, V x, int64_t tap, int64_t at, int64_t lanes) HWY_ATTR {
+      return hn::MulAdd(x, load(weights + tap * weights_stride + at, lanes), sum);
     });
     return;
   }
   with_combiner(combine, [&]<V (*kCombine)(V, V)>(float identity) HWY_ATTR {
-    fold_all_taps(left, offset, identity, sums, columns, [](int64_t /*i*/, int64_t /*n*/) HWY_ATTR {
-      return [](V sum, V x, int64_t /*tap*/) HWY_ATTR { return kCombine(sum, x); };
-    });
+    fold_all_taps(left, offset, identity, sums, columns,
+                  [](V sum, V x, int64_t /*tap*/, int64_t /*at*/, int64_t /*lanes*/)
+                      HWY_ATTR { return kCombine(sum, x); });
   });
 }
 

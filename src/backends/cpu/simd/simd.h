@@ -20,6 +20,12 @@ using BlockLoop = void (*)(Rows result, const Rows* operands, int64_t rows, int6
 
 /// Null where there is no vector form. The map's operands are f32.
 BlockLoop map_loop(Fn fn);
+/// min(max(x * scale + offset, low), high): a clip or a hard sigmoid, and times x a hard swish.
+struct Ramp {
+  float scale = 1, offset = -0.0F, low, high;
+};
+/// Its operands are x, and then one Ramp.
+BlockLoop ramp_loop(bool times_x);
 BlockLoop cast_loop(DType from, DType to);
 /// Whether any of these 16-bit floats is `magnitude`, with either sign.
 bool contains_magnitude(const uint16_t* bits, int64_t count, uint16_t magnitude);
