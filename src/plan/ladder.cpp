@@ -34,6 +34,14 @@ Dim computed_elements(const Graph& graph) {
 /// An empty tensor is nothing to tune for.
 int64_t least(const Symbol& symbol) { return std::max<int64_t>(symbol.range.min, 1); }
 
+/// Half of the power of two at or below `value`, and at least 1.
+int64_t spacing_at(int64_t value) {
+  return std::max<int64_t>(static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(value))) / 2, 1);
+}
+/// Along 1, 2, 3, 4, 6, 8, 12, 16 and so on.
+int64_t round_down(int64_t value) { return value - value % spacing_at(value); }
+int64_t next_above(int64_t value) { return round_down(value) + spacing_at(value); }
+
 double ratio(int64_t a, int64_t b) {
   return static_cast<double>(std::max(a, b)) / static_cast<double>(std::max<int64_t>(std::min(a, b), 1));
 }
@@ -82,7 +90,7 @@ std::vector<Ints> Ladder::climb(Direction direction) const {
   return rungs;
 }
 
-/// Moves one extent to the next power of two: the batch as far as it goes, then whichever has furthest to go.
+/// Moves one extent to its next value: the batch as far as it goes, then whichever has furthest to go.
 bool Ladder::step(Ints& values, Direction direction) const {
   const auto end_of = [&](const Symbol& symbol) {
     return direction == Direction::up ? symbol.range.max : least(symbol);
@@ -95,10 +103,9 @@ bool Ladder::step(Ints& values, Direction direction) const {
   const Symbol& symbol = *std::ranges::max(movable, {}, [&](const Extent& extent) {
                             return std::pair(extent.is_batch, ratio(values[extent.symbol->id], end_of(*extent.symbol)));
                           }).symbol;
-  const auto value = static_cast<uint64_t>(values[symbol.id]);
-  values[symbol.id] = direction == Direction::up
-                          ? std::min(static_cast<int64_t>(std::bit_ceil(value + 1)), end_of(symbol))
-                          : std::max(static_cast<int64_t>(std::bit_floor(value - 1)), end_of(symbol));
+  int64_t& value = values[symbol.id];
+  value = direction == Direction::up ? std::min(next_above(value), end_of(symbol))
+                                     : std::max(round_down(value - 1), end_of(symbol));
   return true;
 }
 
@@ -117,6 +124,15 @@ bool Ladder::is_usable(std::span<const int64_t> values) const {
     });
   };
   return holds(graph_);
+}
+
+int Ladder::between(int low, int high) const {
+  return std::ranges::min(std::views::iota(low + 1, high), {}, [&](int rung) {
+    const auto odd_extents = std::ranges::count_if(extents_, [&](const Extent& extent) {
+      return !std::has_single_bit(static_cast<uint64_t>(rungs_[rung][extent.symbol->id]));
+    });
+    return std::pair(odd_extents, std::abs(2 * rung - low - high));
+  });
 }
 
 int64_t Ladder::limit_of(int rung) const {

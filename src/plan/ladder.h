@@ -12,7 +12,7 @@ namespace ingot {
 /// Shapes of a graph's profile that are worth tuning for, from the least work to the most.
 ///
 /// The rungs lead from the typical shape down to the smallest and up to the largest, over extents that are powers of
-/// two: those are the ones that people use, and that pass a model's checks.
+/// two or halfway between: those are the ones that people use, and that pass a model's checks.
 class Ladder {
  public:
   explicit Ladder(const Graph& graph);
@@ -25,6 +25,9 @@ class Ladder {
   /// The most work that a plan for `rung` is to take on. Tactics that just fill the device lose much with a little
   /// more work, and little with less, so a rung serves the shapes below it. The last has no limit.
   int64_t limit_of(int rung) const;
+
+  /// A rung near the middle of two that are not neighbours. Powers of two go first.
+  int between(int low, int high) const;
 
   /// The graph over symbols of the same ids that are typical at `rung`, and reach no further than its limit needs.
   Graph graph_at(int rung) const;

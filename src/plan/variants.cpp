@@ -3,9 +3,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <optional>
 #include <ranges>
+#include <set>
 
 #include "plan/ladder.h"
 #include "plan/steps.h"
@@ -14,17 +16,22 @@
 namespace ingot {
 namespace {
 
-/// For each optimization level: how many further shapes are planned at most, and the level that they are tuned at.
-/// That is lower than the typical shape's, since compiling candidates is most of a build.
+/// For each optimization level: how many further shapes are planned, at least and at most. Between those they share a
+/// budget of kernels, since compiling is most of a build. For the same reason they are tuned at a lower level.
 struct Effort {
-  int attempts, level;
+  int fewest, most, budget, level;
 };
-constexpr Effort kEfforts[] = {{0, 0}, {2, 0}, {4, 1}, {7, 1}, {10, 2}, {14, 3}};
+constexpr Effort kEfforts[] = {{0, 0, 0, 0},    {2, 2, 0, 0},     {3, 6, 80, 1},
+                               {6, 12, 160, 1}, {12, 16, 400, 2}, {24, 24, 0, 3}};
 
 const Effort& effort_at(int level) { return kEfforts[std::clamp<int>(level, 0, std::size(kEfforts) - 1)]; }
 
 /// No plan is made between two that can lose no more than this factor to it.
 constexpr double kTolerableLoss = 1.12;
+/// A variant is worth its memory if it may be faster by this factor.
+constexpr double kLeastGain = 1.06;
+/// Tactics for eight times the work are taken to lose up to a quarter: eight to this power.
+constexpr double kMisfit = 0.11;
 
 /// Variants may add as much device memory as the plan needs without them, within these bounds.
 constexpr int64_t kLeastAllowance = int64_t{64} << 20, kMostAllowance = int64_t{512} << 20;
@@ -37,27 +44,28 @@ double total_us(const Program& root) {
   return total;
 }
 
-/// A plugin may keep state from run to run, which several programs would divide among their copies of it.
-bool has_plugins(const Graph& graph) {
+/// Plugins and random operators keep state from run to run, which several programs would divide among them.
+bool keeps_state(const Graph& graph) {
   return std::ranges::any_of(graph.nodes(), [](const Node* node) {
-    const auto in_region = [](const Region& region) { return has_plugins(*region); };
-    return node->op.is<Plugin>() || std::ranges::any_of(node->op.regions(), in_region);
+    const auto in_region = [](const Region& region) { return keeps_state(*region); };
+    return node->op.is<Plugin, RandomKey>() || std::ranges::any_of(node->op.regions(), in_region);
   });
 }
 
 /// Plans rungs of the ladder, and keeps those that fit in the memory allowed.
 class VariantPlanner {
  public:
-  VariantPlanner(Plan& plan, const Ladder& ladder, const Backend& backend, const PlanOptions& options,
-                 ConstantPool& pool)
-      : plan_(plan), ladder_(ladder), backend_(backend), options_(options), pool_(pool) {
-    options_.known_constants = &pool;
-    options_.level = effort_at(options.level).level;
+  VariantPlanner(const Plan& plan, const Ladder& ladder, const Backend& backend, PlanOptions options, ConstantPool pool)
+      : ladder_(ladder),
+        backend_(backend),
+        options_(std::move(options)),
+        pool_(std::move(pool)),
+        arena_bytes_(plan.program.arena_bytes) {
+    options_.known_constants = &pool_;
+    options_.level = effort_at(options_.level).level;
     times_[ladder.typical_rung()] = total_us(plan.program);
-    int64_t bytes = plan.program.arena_bytes;
-    for (const auto [index, constant] : plan.constants | std::views::enumerate) {
-      if (indices_.try_emplace({constant.data(), constant.size()}, index).second) bytes += std::ssize(constant.bytes());
-    }
+    int64_t bytes = arena_bytes_;
+    for (const Blob& constant : plan.constants) bytes += std::ssize(constant.bytes());
     allowance_ = std::clamp(bytes, kLeastAllowance, kMostAllowance);
   }
 
@@ -71,7 +79,7 @@ class VariantPlanner {
     for (const auto [low, high] : times_ | std::views::keys | std::views::pairwise) {
       if (high - low < 2 || possible_loss(low, high) <= worst) continue;
       worst = possible_loss(low, high);
-      next = (low + high) / 2;
+      next = ladder_.between(low, high);
     }
     return next;
   }
@@ -85,7 +93,11 @@ class VariantPlanner {
       const bool fits = bytes <= allowance_;
       options_.log.verbose("the variant for {} takes {:.0f} us and {} more bytes{}", variant.symbols->typical_values(),
                            times_[rung], bytes, fits ? "" : ", which is too many");
-      if (fits) keep(rung, std::move(variant));
+      if (!fits) return;
+      allowance_ -= bytes;
+      arena_bytes_ = std::max(arena_bytes_, variant.program.arena_bytes);
+      for (Blob& constant : variant.constants) constant = pool_.intern(constant);
+      kept_.emplace(rung, std::move(variant));
     } catch (const Error& error) {
       // The plan's own program serves every shape, so a variant that cannot be had is no failure.
       if (error.code() != ErrorCode::kOutOfMemory && error.code() != ErrorCode::kUnsupported) throw;
@@ -93,77 +105,80 @@ class VariantPlanner {
     }
   }
 
-  /// Each variant takes the work from where the program below it ends.
-  void finish() && {
-    for (auto& [rung, variant] : kept_) {
-      variant.work.min = plan_.variants.empty() ? 0 : plan_.variants.back().work.max + 1;
-      if (rung > ladder_.typical_rung()) {
-        variant.work.min = std::max(variant.work.min, ladder_.limit_of(ladder_.typical_rung()) + 1);
-      }
-      variant.work.max = ladder_.limit_of(rung);
-      plan_.variants.push_back(std::move(variant));
+  /// Drops those whose shapes the next program up runs about as fast, since it takes no longer even for its own.
+  void drop_needless() {
+    std::set<int> rungs{ladder_.typical_rung()};
+    for (const int rung : kept_ | std::views::keys) rungs.insert(rung);
+    std::optional<int> above;
+    for (const int rung : rungs | std::views::reverse) {
+      const bool is_needless = above && times_.at(*above) < times_.at(rung) * kLeastGain;
+      if (!is_needless || kept_.erase(rung) == 0) above = rung;
     }
-    if (!plan_.variants.empty()) plan_.work = ladder_.work();
   }
+
+  /// By rung.
+  std::map<int, Plan> take() && { return std::move(kept_); }
 
  private:
   /// What a shape between two rungs may lose by running the higher one's program. It cannot be faster than the lower
-  /// rung, nor more efficient than the higher.
+  /// rung, nor much more efficient than the higher. But over a wide gap, tiles that fit one shape ill fit another.
   double possible_loss(int low, int high) const {
     const double slower = times_.at(high) / times_.at(low);
     const double larger = static_cast<double>(ladder_.work_at(high)) / static_cast<double>(ladder_.work_at(low));
-    return std::min(slower, larger / slower);
-  }
-
-  int64_t arena_growth(const Plan& variant) const {
-    return std::max<int64_t>(variant.program.arena_bytes - arena_bytes_, 0);
+    return std::min(slower, std::max(larger / slower, std::pow(larger, kMisfit)));
   }
 
   int64_t added_bytes(const Plan& variant) const {
-    int64_t bytes = arena_growth(variant);
+    int64_t bytes = std::max<int64_t>(variant.program.arena_bytes - arena_bytes_, 0);
     for (const Blob& constant : variant.constants) bytes += pool_.holds(constant) ? 0 : std::ssize(constant.bytes());
     return bytes;
   }
 
-  void keep(int rung, Plan variant) {
-    allowance_ -= added_bytes(variant);
-    arena_bytes_ += arena_growth(variant);
+  const Ladder& ladder_;
+  const Backend& backend_;
+  PlanOptions options_;
+  ConstantPool pool_;
+  int64_t arena_bytes_;
+  int64_t allowance_ = 0;
+  std::map<int, double> times_;  ///< Of the rungs that were attempted, in microseconds.
+  std::map<int, Plan> kept_;
+};
+
+/// Makes the plans, which are by rung, variants of `plan`. Each takes the work from where the program below it ends.
+void adopt(Plan& plan, std::map<int, Plan> variants, const Ladder& ladder, ConstantPool& pool) {
+  std::map<std::pair<const std::byte*, size_t>, int64_t> indices;
+  for (const auto [index, constant] : plan.constants | std::views::enumerate) {
+    indices.try_emplace({constant.data(), constant.size()}, index);
+  }
+  const auto index_of = [&](const Blob& constant) {
+    const auto [entry, is_new] = indices.try_emplace({constant.data(), constant.size()}, plan.constants.size());
+    if (is_new) plan.constants.push_back(pool.intern(constant));
+    return entry->second;
+  };
+
+  int64_t least_work = 0;
+  for (auto& [rung, variant] : variants) {
     for_each_program(variant.program, [&](Program& program) {
       for (Buffer& buffer : program.buffers) {
         if (buffer.kind == Buffer::Kind::constant) buffer.index = index_of(variant.constants[buffer.index]);
       }
     });
-    plan_.code.merge(variant.code);
-    kept_[rung] = {.symbols = variant.symbols, .program = std::move(variant.program)};
+    plan.code.merge(variant.code);
+    if (!plan.variants.empty()) least_work = plan.variants.back().work.max + 1;
+    if (rung > ladder.typical_rung()) least_work = std::max(least_work, ladder.limit_of(ladder.typical_rung()) + 1);
+    plan.variants.push_back({{least_work, ladder.limit_of(rung)}, variant.symbols, std::move(variant.program)});
+    plan.work = ladder.work();
   }
-
-  /// Among the plan's constants, which it joins if it is new.
-  int64_t index_of(const Blob& constant) {
-    const Blob shared = pool_.intern(constant);
-    const auto [entry, is_new] = indices_.try_emplace({shared.data(), shared.size()}, plan_.constants.size());
-    if (is_new) plan_.constants.push_back(shared);
-    return entry->second;
-  }
-
-  Plan& plan_;
-  const Ladder& ladder_;
-  const Backend& backend_;
-  PlanOptions options_;
-  ConstantPool& pool_;
-  std::map<std::pair<const std::byte*, size_t>, int64_t> indices_;
-  int64_t allowance_ = 0;
-  int64_t arena_bytes_ = plan_.program.arena_bytes;
-  std::map<int, double> times_;  ///< Of the rungs that were attempted, in microseconds.
-  std::map<int, Variant> kept_;
-};
+}
 
 }  // namespace
 
 void add_variants(Plan& plan, const Graph& graph, const Backend& backend, const PlanOptions& options,
                   ConstantPool& pool) {
-  const int attempts = effort_at(options.level).attempts;
+  const Effort& effort = effort_at(options.level);
+  const int attempts = std::clamp(effort.budget / std::max<int>(plan.code.size(), 1), effort.fewest, effort.most);
   const bool is_wanted = options.precedent ? !options.precedent->variants.empty() : attempts > 0;
-  if (!is_wanted || graph.symbols()->all().empty() || has_plugins(graph)) return;
+  if (!is_wanted || graph.symbols()->all().empty() || keeps_state(graph)) return;
 
   const Ladder ladder(graph);
   VariantPlanner planner(plan, ladder, backend, options, pool);
@@ -176,8 +191,9 @@ void add_variants(Plan& plan, const Graph& graph, const Backend& backend, const 
     for (int attempt = 0; attempt < attempts; ++attempt) {
       if (const std::optional<int> rung = planner.next_rung()) planner.attempt(*rung);
     }
+    planner.drop_needless();
   }
-  std::move(planner).finish();
+  adopt(plan, std::move(planner).take(), ladder, pool);
 }
 
 }  // namespace ingot

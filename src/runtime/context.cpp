@@ -45,8 +45,11 @@ struct Session {
   Session(const Placement& placement, const LoadedPlans& plans, int profile, Executor& executor)
       : machine{placement, plans, profile, executor, Ints(symbol_count(plans.plan(profile)))},
         set_by(machine.symbols.size()) {
-    for (const Program* program : programs_of(plans.plan(profile))) frames.emplace_back(machine, *program);
-    frame = &frames.front();
+    const Plan& plan = plans.plan(profile);
+    frame = &frames.emplace_back(machine, plan.program);
+    if (!plan.variants.empty()) frame->rehearse(*plan.symbols);
+    for (const Variant& variant : plan.variants)
+      frames.emplace_back(machine, variant.program).rehearse(*variant.symbols);
   }
 
   Machine machine;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "plan/rehearser.h"
 #include "plan/trace.h"
 #include "runtime/context.h"
 #include "runtime/control_flow.h"
@@ -164,6 +165,22 @@ void Frame::test(std::span<const Step* const> checks) const {
     const int64_t low = check.low.evaluate(machine_.symbols), high = check.high.evaluate(machine_.symbols);
     require(low <= high, "layer '{}': {} (it needs {} <= {}, but they are {} and {})", step_name(*step), check.message,
             check.low, check.high, low, high);
+  }
+}
+
+void Frame::rehearse(const SymbolTable& symbols) {
+  auto* rehearser = dynamic_cast<Rehearser*>(&machine_.executor);
+  if (!rehearser) return;
+  std::ranges::copy(symbols.typical_values(), machine_.symbols.begin());
+  // Nothing runs, so any aligned address will do that no client can pass later.
+  auto* nowhere = reinterpret_cast<std::byte*>(machine_.executor.status());
+  for (size_t i = 0; i < bases_.size(); ++i) {
+    if (!is_fixed(program_.buffers[i])) bases_[i] = nowhere;
+  }
+  for (const Segment& segment : segments_) {
+    if (!segment.replayable) continue;
+    evaluate(segment, nowhere);
+    rehearser->rehearse(std::span(bound_).subspan(segment.first, segment.last - segment.first));
   }
 }
 

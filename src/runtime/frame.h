@@ -59,6 +59,8 @@ class Frame {
 
   /// Throws unless the checks that need no step to have run hold.
   void test_entry_checks() const { test(entry_checks_); }
+  /// Lets the executor prepare for the steps, so that their first run does not have to. Overwrites the symbols.
+  void rehearse(const SymbolTable& symbols);
   /// The symbols must be set first, since a misaligned input is copied at once.
   void set_input(int index, void* address);
   /// With `marks`, steps run singly, and event i is recorded before step i, the last after all of them.

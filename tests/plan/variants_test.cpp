@@ -24,12 +24,13 @@ class Sublinear final : public Backend {
  public:
   /// Each tactic then packs weights into this many bytes of its own.
   int64_t packed_bytes = 0;
+  double least_us = 0;
 
   std::string target() const override { return reference().target(); }
   Graph lower(const Graph& graph) const override { return reference().lower(graph); }
   const FusionRules& fusion_rules() const override { return reference().fusion_rules(); }
   std::vector<Candidate> candidates(const Problem& problem, const TacticOptions& /*options*/) const override {
-    return {{{"evaluate"}, 10 * std::sqrt(problem.outputs[0].type.count().typical())}};
+    return {{{"evaluate"}, std::max(least_us, 10 * std::sqrt(problem.outputs[0].type.count().typical()))}};
   }
   bool packs(const Choice& /*choice*/, int /*input*/) const override { return packed_bytes > 0; }
   Blob pack(const Choice& choice, int /*input*/, const Tensor& /*value*/) const override {
@@ -81,9 +82,9 @@ constexpr std::string_view kSequences = R"(
     return %y
   })";
 
-TEST(Ladder, MovesTheBatchFirstOverPowersOfTwo) {
-  EXPECT_THAT(rungs_of(kSequences),
-              ElementsAre(Ints{1, 2}, Ints{1, 4}, Ints{2, 4}, Ints{4, 4}, Ints{6, 4}, Ints{6, 8}, Ints{6, 12}));
+TEST(Ladder, MovesTheBatchFirst) {
+  EXPECT_THAT(rungs_of(kSequences), ElementsAre(Ints{1, 2}, Ints{1, 3}, Ints{1, 4}, Ints{2, 4}, Ints{3, 4}, Ints{4, 4},
+                                                Ints{6, 4}, Ints{6, 6}, Ints{6, 8}, Ints{6, 12}));
 }
 
 TEST(Ladder, LeavesOutShapesThatFailACheck) {
@@ -95,11 +96,11 @@ TEST(Ladder, LeavesOutShapesThatFailACheck) {
       %y = relu(%x)
       return %y
     })"),
-              ElementsAre(Ints{4, 4}, Ints{8, 8}, Ints{16, 16}));
+              ElementsAre(Ints{4, 4}, Ints{6, 6}, Ints{8, 8}, Ints{12, 12}, Ints{16, 16}));
 }
 
 TEST(Variants, EachBatchRunsThePlanForTheNextPowerOfTwo) {
-  const Plan plan = plan_of(parse_graph(kBatches));
+  const Plan plan = plan_of(parse_graph(kBatches), {.level = 2});
   for (int64_t n = 1; n <= 64; ++n) {
     const Dim& batch = programs_of(plan)[choose_program(plan, Ints{n})]->inputs[0].type.shape[0];
     EXPECT_EQ(batch.typical(), std::bit_ceil(static_cast<uint64_t>(n)));
@@ -125,6 +126,12 @@ TEST(Variants, ThoseThatNeedTooMuchMemoryAreLeftOut) {
   EXPECT_EQ(choose_program(plan, Ints{64}), 0);
 }
 
+TEST(Variants, NoneIsKeptForShapesThatAllTakeAsLong) {
+  Sublinear backend;
+  backend.least_us = 1e3;
+  EXPECT_THAT(shapes_of(plan_of(parse_graph(kBatches), {}, backend)), ElementsAre(Ints{64}));
+}
+
 TEST(Variants, AStoredPlanIsRightAtEveryShape) {
   const Graph graph = parse_graph(kSequences);
   const Plan made = plan_of(graph);
@@ -138,7 +145,7 @@ TEST(Variants, AStoredPlanIsRightAtEveryShape) {
       used.insert(context.program().get());
     }
   }
-  EXPECT_EQ(used.size(), 7);
+  EXPECT_EQ(used.size(), 10);
 }
 
 }  // namespace

@@ -9,8 +9,8 @@
 #include "backends/cuda/driver.h"
 #include "backends/devices.h"
 #include "ir/text.h"
-#include "plan/planner.h"
 #include "plan/timer.h"
+#include "plan/variants.h"
 #include "runtime/host_run.h"
 #include "testing/tensors.h"
 
@@ -19,7 +19,7 @@ namespace {
 
 /// Blocks of two independent branches, so that there are waves and the arena is reused many times over.
 Graph branching_graph() {
-  std::string text = "symbols(n in [1, 4] ~ 2)\ngraph(%x0: f16[n, 20, 20, 32]) {\n";
+  std::string text = "symbols(n in [0, 5] ~ 3)\ngraph(%x0: f16[n, 20, 20, 32]) {\n";
   constexpr int kBlocks = 6;
   for (int i = 0; i < kBlocks; ++i) {
     text += fmt::format(R"(
@@ -40,8 +40,11 @@ class Executors : public testing::Test {
   void SetUp() override {
     if (cuda_device_count() == 0) GTEST_SKIP() << "no GPU";
     device = cuda_device(0);
-    engine = std::make_shared<Engine>(make_plan(graph, device->backend(), {.level = 2, .device = device.get()}),
-                                      Placement{device});
+    const PlanOptions options{.level = 1, .device = device.get()};
+    Plan plan = make_plan(graph, device->backend(), options);
+    ConstantPool pool;
+    add_variants(plan, graph, device->backend(), options, pool);
+    engine = std::make_shared<Engine>(plan, Placement{device});
     setenv("INGOT_CUDA_GRAPH", "0", 1);
     plain = std::make_unique<Context>(engine);
     unsetenv("INGOT_CUDA_GRAPH");
@@ -55,8 +58,8 @@ class Executors : public testing::Test {
 
 TEST_F(Executors, AgreeAsShapesComeAndGo) {
   Context context(engine);
-  for (uint32_t round = 0; round < 24; ++round) {
-    const std::vector<Tensor> inputs = random_inputs(graph, {{"n", 1 + round % 4}}, round);
+  for (uint32_t round = 0; round < 48; ++round) {
+    const std::vector<Tensor> inputs = random_inputs(graph, {{"n", round % 6}}, round);
     EXPECT_EQ(run(context, inputs)[0].bytes.text(), run(*plain, inputs)[0].bytes.text()) << "round " << round;
   }
 }
