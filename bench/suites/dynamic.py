@@ -11,6 +11,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
@@ -19,7 +20,6 @@ import numpy as np
 import ingotrt
 from catalog import Array, Model
 from harness import Bench, absolute, add_models_argument, chosen_models, markdown, report
-from ingotrt.runner import Staging
 from measure import TOLERANCES, build_arguments, figure
 from samples import BenchError, Sample
 
@@ -75,12 +75,21 @@ class Session:
     def __init__(self, path: Path, model: Model, largest: Size) -> None:
         self.engine, self.model = ingotrt.load(path), model
         self.context = self.engine.native.create_execution_context()
-        self.staging = Staging(self.engine.device)
+        self.device = self.engine.device
+        self.stream = self.device.create_stream()
         self.set_shapes(self.shapes(largest))
+        self.buffers: dict[str, int] = {}
         for tensor in (*self.engine.inputs, *self.engine.outputs):
             count = math.prod(self.context.get_tensor_shape(tensor.name))
-            self.context.set_tensor_address(tensor.name, self.staging.buffer(tensor.name, count * tensor.dtype.itemsize))
+            self.buffers[tensor.name] = self.device.allocate(count * tensor.dtype.itemsize)
+            self.context.set_tensor_address(tensor.name, self.buffers[tensor.name])
         self.upload(largest)
+
+    def close(self) -> None:
+        self.wait()
+        self.device.destroy_stream(self.stream)
+        for address in self.buffers.values():
+            self.device.free(address)
 
     def shapes(self, size: Size) -> dict[str, Size]:
         return {tensor.name: (size[0], *at_size(self.model, size).item_shape) for tensor in self.engine.inputs}
@@ -92,22 +101,22 @@ class Session:
     def upload(self, size: Size) -> None:
         for name, one in at_size(self.model, size).inputs(1).items():
             x = np.repeat(one.astype(np.float16) if one.dtype == np.float32 else one, size[0], axis=0)
-            self.staging.upload(name, x.ctypes.data, x.nbytes)
+            self.device.copy(self.buffers[name], x.ctypes.data, x.nbytes, self.stream)
             self.wait()
 
     def enqueue(self) -> None:
-        if not self.context.execute_async_v3(self.staging.stream):
+        if not self.context.execute_async_v3(self.stream):
             raise BenchError(f"an inference of {self.model.name} failed")
 
     def wait(self) -> None:
-        self.engine.device.synchronize(self.staging.stream)
+        self.device.synchronize(self.stream)
 
     def output(self, size: Size) -> Array:
         self.set_shapes(self.shapes(size))
         self.upload(size)
         self.enqueue()
         y = np.empty(tuple(self.context.get_tensor_shape("output")), np.float16)
-        self.staging.download("output", y.ctypes.data, y.nbytes)
+        self.device.copy(y.ctypes.data, self.buffers["output"], y.nbytes, self.stream)
         self.wait()
         return y[-1].astype(np.float32)
 
@@ -158,7 +167,13 @@ def builder(bench: Bench, sample: Sample, folder: Path) -> Callable[[str, dict[s
         path = folder / f"{sample.model.name}-{name}.engine"
         if not path.exists():
             shapes = [f"--{flag}={at_size(sample.model, size).shapes(size[0])}" for flag, size in sizes.items()]
-            command = [*build_arguments(sample, "fp16"), *shapes, f"--saveEngine={path}", "--planOnly", "--skipInference"]
+            command = [
+                *build_arguments(sample, "fp16"),
+                *shapes,
+                f"--saveEngine={path}",
+                "--planOnly",
+                "--skipInference",
+            ]
             path.with_suffix(".log").write_text(bench.trtexec.run(path.stem, command, folder))
             report(f"built {path.stem}")
         return path
@@ -181,9 +196,10 @@ def measure(args: argparse.Namespace, bench: Bench, sample: Sample, folder: Path
     result.new_shape_us = [dynamic.move_us(size) for size in new_sizes(profile)]
     report(f"{model.name}, new shapes: {' '.join(f'{us:.0f}' for us in result.new_shape_us)} µs")
     for size in sizes:
-        static = Session(build(label(size), {"shapes": size}), model, size)
-        result.rows.append(row := compare(dynamic, static, size, args.seconds))
+        with closing(Session(build(label(size), {"shapes": size}), model, size)) as static:
+            result.rows.append(row := compare(dynamic, static, size, args.seconds))
         report(f"{model.name} at {label(size)}: {row.dynamic_ms:.4g} ms, static {row.static_ms:.4g} ms")
+    dynamic.close()
     return result
 
 

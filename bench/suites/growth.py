@@ -142,7 +142,10 @@ def run(args: argparse.Namespace, bench: Bench) -> bool:
     few, many = args.nodes
     titles = ["Graph", "Target", f"{few} nodes, s", f"{many}, s", "Ratio", f"{few} nodes, MiB", f"{many}, MiB"]
     rows = [
-        [graph, target, f"{a.seconds:.2f}", f"{b.seconds:.2f}", f"{b.seconds / a.seconds:.1f}", f"{a.mib:.0f}", f"{b.mib:.0f}"]
+        [
+            graph, target, f"{a.seconds:.2f}", f"{b.seconds:.2f}", f"{b.seconds / a.seconds:.1f}",
+            f"{a.mib:.0f}", f"{b.mib:.0f}",
+        ]
         for graph, costs in graphs.items()
         for target, (a, b) in costs.items()
     ]  # fmt: skip
@@ -152,5 +155,7 @@ def run(args: argparse.Namespace, bench: Bench) -> bool:
         weights = sample.path.stat().st_size / 2**20
         rows.append([sample.model.name, target, f"{weights:.0f}", f"{cost.mib:.0f}", f"{cost.mib / weights:.2f}"])
     print(markdown(["Model", "Target", "Weights, MiB", "Peak, MiB", "Ratio"], rows))
-    bench.save("growth", {graph: {t: list(map(asdict, c)) for t, c in costs.items()} for graph, costs in graphs.items()})
+    bench.save(
+        "growth", {graph: {t: list(map(asdict, c)) for t, c in costs.items()} for graph, costs in graphs.items()}
+    )
     return True
