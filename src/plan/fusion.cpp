@@ -23,6 +23,26 @@ bool is_source(const Op& op) { return op.is<Input, Constant, DimValues, Iota>();
 
 int64_t typical_count(const Node& node) { return node.results.empty() ? 0 : node.results[0].count().typical(); }
 
+Value under_views(Value value) {
+  while (is_view(value.node->op)) value = value.operand(0);
+  return value;
+}
+
+bool widens_bytes(const Node& node) { return node.op == Cast{DType::f32} && size_of(node.inputs[0].dtype()) == 1; }
+
+bool applies_constant(const Node& node) {
+  return (node.op == Map{Fn::mul} || node.op == Map{Fn::add}) && under_views(node.inputs[1]).producer<Constant>();
+}
+
+/// How many of the last members only turn an earlier one's bytes into floats. Storing the bytes costs less.
+size_t decoding_at_end(std::span<const Node* const> members) {
+  for (size_t i = members.size() - 1; i > 0 && members[i]->inputs[0].node == members[i - 1]; --i) {
+    if (widens_bytes(*members[i])) return members.size() - i;
+    if (!applies_constant(*members[i])) break;
+  }
+  return 0;
+}
+
 /// The cores, deepest first. Where two could take the same sum as their epilogue, the one that finishes last does,
 /// and the other is free to run early.
 std::vector<const Node*> cores_by_depth(const Graph& graph) {
@@ -102,6 +122,12 @@ void Fusion::find_storage(const Node& node) {
   }
 }
 
+/// Whether all that reads the node is already in other kernels' epilogues.
+bool Fusion::is_added_elsewhere(const Node& node) const {
+  const auto is_in_epilogue = [&](const Node* reader) { return reader->op.is<Map>() && core_of(*reader); };
+  return !uses_.is_output(node.result()) && std::ranges::all_of(uses_.readers(node.result()), is_in_epilogue);
+}
+
 /// Follows elementwise readers in the graph's order, and keeps the longest run that only its last node leaves.
 void Fusion::grow_epilogue(std::vector<const Node*> members) {
   const Node& core = *members.front();
@@ -116,6 +142,7 @@ void Fusion::grow_epilogue(std::vector<const Node*> members) {
     members.push_back(next);
     if (waiting.empty() && rules_.takes_epilogue(core, std::span(members).subspan(1))) length = members.size();
   }
+  if (is_added_elsewhere(*members[length - 1])) length -= decoding_at_end(std::span(members).first(length));
   for (size_t i = 0; i < length; ++i) {
     Decision& decision = nodes_[members[i]->id];
     decision.core = &core;
@@ -172,15 +199,9 @@ bool Fusion::assembles_itself(const Node& concat) const {
 }
 
 bool Fusion::decodes_bytes(const Node& node) const {
-  const auto under_views = [](Value value) {
-    while (is_view(value.node->op)) value = value.operand(0);
-    return value;
-  };
-  if (core_of(node) || !node.op.is<Map, Cast>() || node.results[0].dtype != DType::f32) return false;
-  const Value x = node.inputs[0];
-  if (node.op.is<Cast>()) return size_of(x.dtype()) == 1 && core_of(*under_views(x).node);
-  const bool is_affine = node.op == Map{Fn::mul} || node.op == Map{Fn::add};
-  return is_affine && under_views(node.inputs[1]).producer<Constant>() && decodes_bytes(*x.node);
+  if (core_of(node)) return false;
+  if (widens_bytes(node)) return core_of(*under_views(node.inputs[0]).node) != nullptr;
+  return applies_constant(node) && decodes_bytes(*node.inputs[0].node);
 }
 
 bool Fusion::should_store(const Node& node) {

@@ -63,6 +63,7 @@ class Fusion {
   void grow_epilogue(std::vector<const Node*> members);
   bool can_run_with(std::span<const Node* const> sequel, const Node& result) const;
   void append_sequel(const Node& core);
+  bool is_added_elsewhere(const Node& node) const;
   bool assembles_itself(const Node& concat) const;
   bool should_store(const Node& node);
   bool hides_pointwise_work(const Node& view) const;
