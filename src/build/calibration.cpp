@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <ranges>
 #include <unordered_map>
 
 #include "build/compare.h"
@@ -60,7 +61,7 @@ class ChannelMoments {
   static constexpr int kParts = 3;
 
   /// Two figures share each reduction, since on a GPU compiling the kernels takes longer than running them.
-  static std::array<Value, kParts> summarize(Builder& b, Value tensor) {
+  static std::vector<Value> summarize(Builder& b, Value tensor) {
     const Dim rows = product(std::span(tensor.shape()).first(tensor.rank() - 1));
     const Expr x = b.cast(b.reshape(tensor, {rows, tensor.shape().back()}), DType::f32);
     return {b.reduce(Combine::max, b.concat({b.map(Fn::neg, {x}), x}, 1), {0}),
@@ -107,13 +108,15 @@ class ChannelMoments {
 };
 
 /// What a Histogram is filled from: a sample of the elements, and the largest magnitude among all of them.
-std::array<Value, 2> sample_and_peak(Builder& b, Value tensor, int64_t items) {
+std::vector<Value> sample_and_peak(Builder& b, Value tensor, int64_t items) {
   const Dim count = tensor.type().count();
-  const Value wide = b.cast(b.reshape(unarranged(tensor), {count}), DType::f32), zero = b.scalar(DType::f32, 0);
+  const Value wide = b.cast(b.reshape(tensor, {count}), DType::f32), zero = b.scalar(DType::f32, 0);
   const int64_t step = sampling_step(count.typical(), kSamplesPerItem * items);
   const Value magnitude = b.map(Fn::abs, {wide});
   const Value counts = b.map(Fn::less, {magnitude, b.scalar(DType::f32, Histogram::kMasked)});
-  return {b.slice(wide, 0, 0, ceil_div(count, step), step),
+  // As a mere view, the sample would be copied last of all, and keep the whole tensor in memory until then.
+  const Value column = b.unsqueeze(b.slice(wide, 0, 0, ceil_div(count, step), step), 1);
+  return {b.reduce(Combine::max, column, {1}),
           b.reduce(Combine::max, b.map(Fn::select, {counts, magnitude, zero}), {0})};
 }
 
@@ -185,27 +188,43 @@ class Observer {
   }
 
  private:
+  /// The summaries of each output. They follow the node that computes it, so that its memory is soon free again.
+  std::vector<std::vector<Value>> copy_with_summaries(Builder& b, const Graph& observed) const {
+    const std::span<const Output> outputs = observed.outputs();
+    std::multimap<int, size_t> outputs_by_node;
+    const auto source_of = [&](size_t i) {
+      return i < histograms_.size() ? unarranged(outputs[i].value) : outputs[i].value;
+    };
+    for (size_t i = 0; i < outputs.size(); ++i) outputs_by_node.emplace(source_of(i).node->id, i);
+    const int64_t items = observed.inputs().empty() ? 1 : items_in(typical(observed.inputs().front().shape()));
+
+    std::vector<std::vector<Value>> copies, summaries(outputs.size());
+    const auto copy_of = [&](Value value) { return copies[value.node->id][value.index]; };
+    for (const Node* node : observed.nodes()) {
+      b.notes = node->notes;
+      copies.push_back(
+          b.add_node(node->op, std::ranges::to<std::vector>(std::views::transform(node->inputs, copy_of))));
+      b.notes = {};
+      for (auto [entry, end] = outputs_by_node.equal_range(node->id); entry != end; ++entry) {
+        const size_t i = entry->second;
+        const Value tensor = copy_of(source_of(i));
+        summaries[i] =
+            i < histograms_.size() ? sample_and_peak(b, tensor, items) : ChannelMoments::summarize(b, tensor);
+      }
+    }
+    return summaries;
+  }
+
   /// All summaries leave the device as one output, and their sizes as another: each output costs an allocation and a
   /// transfer.
   Graph summarized(const Graph& observed) const {
     Graph graph(observed.symbols());
     Builder b(graph);
-    std::vector<Value> inputs;
-    for (const Value input : observed.inputs()) inputs.push_back(b.add(input.node->op, {}));
-    const int64_t items = inputs.empty() ? 1 : items_in(typical(inputs.front().shape()));
-
     std::vector<Value> parts;
     std::vector<Dim> sizes;
-    const auto append = [&](std::span<const Value> summaries) {
-      for (const Value summary : summaries) {
-        sizes.push_back(summary.type().count());
-        parts.push_back(b.reshape(summary, {sizes.back()}));
-      }
-    };
-    const std::vector<Value> tensors = inline_region(b, observed, inputs);
-    for (size_t i = 0; i < tensors.size(); ++i) {
-      i < histograms_.size() ? append(sample_and_peak(b, tensors[i], items))
-                             : append(ChannelMoments::summarize(b, tensors[i]));
+    for (const Value summary : copy_with_summaries(b, observed) | std::views::join) {
+      sizes.push_back(summary.type().count());
+      parts.push_back(b.reshape(summary, {sizes.back()}));
     }
     b.output("#summaries", parts.empty() ? b.full({DType::f32, {0}}, 0) : b.concat(parts, 0));
     b.output("#sizes", b.dim_values(sizes));

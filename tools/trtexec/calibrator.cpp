@@ -39,7 +39,7 @@ Calibrator::Calibrator(Device& device, std::vector<Port> ports, const Calibratio
     require(cache_->size() > 0, "The calibration cache '{}' is empty", cache_path_);
     if (!options.data.empty()) info("The ranges come from {}; delete it to calibrate again", cache_path_);
   }
-  constexpr int kRandomBatches = 4;
+  constexpr int kRandomBatches = 1;  // More noise would give the same ranges.
   if (options.data == CalibrationOptions::kRandom) {
     random_batches_ = kRandomBatches;
   } else if (!options.data.empty()) {
