@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "build/compare.h"
+#include "build/histogram.h"
 #include "build/plan_model.h"
 #include "passes/passes.h"
 #include "passes/quantize.h"
@@ -30,9 +31,23 @@ Model comparable(const Model& model) {
   return with_outputs(model, outputs);
 }
 
+/// The share of a tensor's L2 norm that is left without its mean. An offset, such as logits often have, says nothing,
+/// and must not hide an error. It is 1 for a tensor that is nothing but an offset.
+double share_that_varies(const Tensor& tensor) {
+  double count = 0, sum = 0, squares = 0;
+  for (const double value : tensor.to_doubles()) {
+    if (std::abs(value) < Histogram::kMasked) ++count, sum += value, squares += value * value;
+  }
+  constexpr double kRoundingNoise = 1e-5;
+  const double share = std::sqrt(1 - sum * sum / (count * squares));
+  return share > kRoundingNoise ? share : 1;
+}
+
 double worst_squared_error(std::span<const Tensor> actual, std::span<const Tensor> expected) {
   double worst = 0;
-  for (size_t i = 0; i < actual.size(); ++i) worst = std::max(worst, deviation(actual[i], expected[i]).relative);
+  for (size_t i = 0; i < actual.size(); ++i) {
+    worst = std::max(worst, deviation(actual[i], expected[i]).relative / share_that_varies(expected[i]));
+  }
   return worst * worst;
 }
 

@@ -8,7 +8,8 @@
 
 namespace ingot {
 
-/// The relative L2 error of the outputs that quantization may cause. It is a cosine of 0.995.
+/// The L2 error that quantization may cause in an output, relative to its spread about its mean. It is a correlation of
+/// 0.995.
 constexpr double kDefaultMaxError = 0.1;
 
 /// The model's calibrated layers, with those marked as wide that it takes to stay within `max_error` of FP32 on

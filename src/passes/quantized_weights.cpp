@@ -17,7 +17,7 @@ constexpr float kLeastStep = 1e-30F;
 /// Other inputs than the samples exceed a channel's range now and then, and clipping costs more than rounding does.
 constexpr float kHeadroom = 1.25F;
 /// A channel that the samples hardly stirred may wake up, so it may be as noisy as this share of the channels are.
-constexpr double kQuietShare = 0.5;
+constexpr double kQuietShare = 0.85;
 /// FP8's steps grow with the value, so room costs it nothing.
 constexpr float kFloatHeadroom = 2;
 
