@@ -2,10 +2,14 @@
 
 #include <algorithm>
 #include <list>
+#include <map>
+#include <optional>
+#include <ranges>
 #include <unordered_map>
 #include <vector>
 
 #include "backends/cuda/loaded_kernel.h"
+#include "plan/rehearser.h"
 #include "plan/trace.h"
 #include "support/system.h"
 
@@ -16,6 +20,9 @@ namespace {
 constexpr size_t kMaxRecordings = 32;
 /// Enough for double buffering. Further addresses are patched into the graph that was used least recently.
 constexpr int kRecordingsPerShape = 2;
+/// Making a graph costs about as much as patching one this many times.
+constexpr int kMissesBeforeRecording = 8;
+constexpr size_t kMaxCountedShapes = 1024;
 
 bool replays() { return environment_variable("INGOT_CUDA_GRAPH") != "0"; }
 
@@ -27,14 +34,129 @@ void append_addresses(const Invocation& call, std::vector<void*>& addresses) {
   addresses.push_back(call.workspace);
 }
 
-struct Recording {
-  std::vector<int64_t> symbols;
-  std::vector<void*> addresses;
-  CapturedGraph graph;  ///< Empty while these shapes have been seen only once.
-  std::vector<std::vector<CapturedLaunch>> launches;
+void launch(std::span<const BoundStep> steps, Stream stream, Chaining chaining,
+            std::span<std::vector<CapturedLaunch>> captured = {}) {
+  for (size_t i = 0; i < steps.size(); ++i) {
+    chaining.wave_is_open &= steps[i].ordering->joins_wave;
+    chaining.next_joins_wave = i + 1 < steps.size() && steps[i + 1].ordering->joins_wave;
+    if (!steps[i].kernel) continue;
+    Invocation call = steps[i].call;
+    call.stream = stream;
+    const TraceRange range(call);
+    kernel_of(steps[i]).enqueue(call, chaining, captured.empty() ? nullptr : &captured[i]);
+  }
+}
+
+/// One run of a stretch of steps.
+struct Request {
+  std::span<const BoundStep> steps;
+  std::span<void* const> addresses;  ///< Those of all steps, in the order of append_addresses.
+
+  std::span<const int64_t> symbols() const { return steps.front().call.symbols; }
 };
 
-class GraphExecutor final : public Executor {
+/// A graph of one stretch, and the shapes and addresses that its nodes have now.
+class Recording {
+ public:
+  Recording(const Request& request, bool overlaps) : launches_(request.steps.size()) {
+    KernelChain chain;
+    launch(request.steps, nullptr, {.enabled = overlaps, .graph = &chain}, launches_);
+    graph_ = chain.finish();
+    remember(request);
+  }
+
+  CUgraphExec executable() const { return graph_.executable.get(); }
+  bool has_shapes_of(const Request& request) const {
+    return is_whole_ && std::ranges::equal(symbols_, request.symbols());
+  }
+  bool runs(const Request& request) const {
+    return has_shapes_of(request) && std::ranges::equal(addresses_, request.addresses);
+  }
+
+  /// Rewrites the nodes that `request` differs in. Fails if other launches are empty at its shapes than were here.
+  bool patch(const Request& request) {
+    const bool same_shapes = has_shapes_of(request);
+    is_whole_ = false;
+    size_t end = 0;
+    for (const auto& [step, captured] : std::views::zip(request.steps, launches_)) {
+      const auto now = request.addresses.subspan(end, step.call.inputs.size() + step.call.outputs.size() + 1);
+      const bool is_same = same_shapes && std::ranges::equal(now, std::span(addresses_).subspan(end, now.size()));
+      end += now.size();
+      if (is_same) continue;
+      if (!(step.kernel ? kernel_of(step).patch(executable(), captured, step.call) : captured.empty())) return false;
+    }
+    remember(request);
+    return true;
+  }
+
+ private:
+  void remember(const Request& request) {
+    symbols_.assign(request.symbols().begin(), request.symbols().end());
+    addresses_.assign(request.addresses.begin(), request.addresses.end());
+    is_whole_ = true;
+  }
+
+  CapturedGraph graph_;
+  std::vector<std::vector<CapturedLaunch>> launches_;  ///< By step.
+  std::vector<int64_t> symbols_;
+  std::vector<void*> addresses_;
+  bool is_whole_ = false;  ///< No patch has stopped halfway.
+};
+
+/// The graphs of one stretch of steps. Shapes that recur get their own, and all others take turns at a spare one.
+class Stretch {
+ public:
+  explicit Stretch(bool overlaps) : overlaps_(overlaps) {}
+
+  const Recording& make_spare(const Request& request) { return spare_.emplace(request, overlaps_); }
+
+  /// A graph that does what is asked, or null if the steps are to be launched directly.
+  const Recording* find(const Request& request) {
+    if (spare_ && spare_->runs(request)) return &*spare_;
+    if (const Recording* own = find_own(request)) return own;
+    if (!spare_) return std::exchange(has_run_, true) ? &make_spare(request) : nullptr;
+
+    if (misses_.size() == kMaxCountedShapes) misses_.clear();
+    if (++misses_[{request.symbols().begin(), request.symbols().end()}] % kMissesBeforeRecording == 0) {
+      return &record(request);
+    }
+    return spare_->patch(request) ? &*spare_ : nullptr;
+  }
+
+ private:
+  /// Null if these shapes have no graph of their own.
+  const Recording* find_own(const Request& request) {
+    auto chosen = own_.end();
+    int same_shapes = 0;
+    for (auto entry = own_.begin(); entry != own_.end(); ++entry) {
+      if (!entry->has_shapes_of(request)) continue;
+      ++same_shapes;
+      chosen = entry;
+      if (entry->runs(request)) return &to_front(entry);
+    }
+    if (same_shapes == 0) return nullptr;
+    if (same_shapes < kRecordingsPerShape) return &record(request);
+    return chosen->patch(request) ? &to_front(chosen) : nullptr;
+  }
+
+  Recording& to_front(std::list<Recording>::iterator entry) {
+    own_.splice(own_.begin(), own_, entry);
+    return *entry;
+  }
+
+  const Recording& record(const Request& request) {
+    if (own_.size() == kMaxRecordings) own_.pop_back();
+    return own_.emplace_front(request, overlaps_);
+  }
+
+  bool overlaps_;
+  bool has_run_ = false;
+  std::optional<Recording> spare_;
+  std::list<Recording> own_;                    ///< The latest first.
+  std::map<std::vector<int64_t>, int> misses_;  ///< By symbols.
+};
+
+class GraphExecutor final : public Executor, public Rehearser {
  public:
   GraphExecutor(CUcontext context, const Target& target) : context_(context), overlaps_(overlaps_launches(target)) {
     *status() = 0;
@@ -46,88 +168,39 @@ class GraphExecutor final : public Executor {
     const ContextScope scope(context_);
     CUstreamCaptureStatus capturing;
     INGOT_CUDA(cuStreamIsCapturing, static_cast<CUstream>(stream), &capturing);
-    const bool may_replay = replays_ && capturing == CU_STREAM_CAPTURE_STATUS_NONE && steps.size() > 1;
-    if (const Recording* recording = may_replay ? find_recording(steps) : nullptr) {
-      INGOT_CUDA(cuGraphLaunch, recording->graph.executable.get(), static_cast<CUstream>(stream));
+    const bool may_replay = is_worth_a_graph(steps) && capturing == CU_STREAM_CAPTURE_STATUS_NONE;
+    if (const Recording* recording = may_replay ? stretch_of(steps).find(request_for(steps)) : nullptr) {
+      INGOT_CUDA(cuGraphLaunch, recording->executable(), static_cast<CUstream>(stream));
     } else {
-      launch(steps, stream, {overlaps_}, nullptr);
+      launch(steps, stream, {overlaps_});
     }
+  }
+
+  void rehearse(std::span<const BoundStep> steps) override {
+    if (!is_worth_a_graph(steps)) return;
+    const ContextScope scope(context_);
+    if (!upload_stream_) upload_stream_ = create_stream();
+    INGOT_CUDA(cuGraphUpload, stretch_of(steps).make_spare(request_for(steps)).executable(), upload_stream_.get());
   }
 
  private:
-  static void launch(std::span<const BoundStep> steps, Stream stream, Chaining chaining, Recording* recording) {
-    for (size_t i = 0; i < steps.size(); ++i) {
-      chaining.wave_is_open &= steps[i].ordering->joins_wave;
-      chaining.next_joins_wave = i + 1 < steps.size() && steps[i + 1].ordering->joins_wave;
-      if (!steps[i].kernel) continue;
-      Invocation call = steps[i].call;
-      call.stream = stream;
-      const TraceRange range(call);
-      kernel_of(steps[i]).enqueue(call, chaining, recording ? &recording->launches[i] : nullptr);
-    }
+  bool is_worth_a_graph(std::span<const BoundStep> steps) const { return replays_ && steps.size() > 1; }
+  Stretch& stretch_of(std::span<const BoundStep> steps) {
+    return stretches_.try_emplace(steps.data(), overlaps_).first->second;
   }
 
-  /// A graph that runs `steps` as they are bound now, or null if they are to be launched directly.
-  const Recording* find_recording(std::span<const BoundStep> steps) {
-    const std::span<const int64_t> symbols = steps.front().call.symbols;
+  Request request_for(std::span<const BoundStep> steps) {
     addresses_.clear();
     for (const BoundStep& step : steps) append_addresses(step.call, addresses_);
-
-    std::list<Recording>& recordings = recordings_[steps.data()];  // The latest first.
-    auto chosen = recordings.end();
-    int same_shapes = 0;
-    bool exact = false;
-    for (auto entry = recordings.begin(); entry != recordings.end() && !exact; ++entry) {
-      if (!std::ranges::equal(entry->symbols, symbols)) continue;
-      ++same_shapes;
-      chosen = entry;
-      exact = entry->addresses == addresses_;
-    }
-    if (same_shapes == 0 || (!exact && chosen->graph.executable && same_shapes < kRecordingsPerShape)) {
-      if (recordings.size() == kMaxRecordings) recordings.pop_back();
-      recordings.push_front({{symbols.begin(), symbols.end()}});
-      if (same_shapes == 0) return nullptr;
-    } else {
-      recordings.splice(recordings.begin(), recordings, chosen);
-    }
-    Recording& recording = recordings.front();
-    if (!recording.graph.executable) {
-      record(recording, steps);
-    } else if (!exact) {
-      patch(recording, steps);
-    }
-    return &recording;
-  }
-
-  void record(Recording& recording, std::span<const BoundStep> steps) {
-    recording.launches.assign(steps.size(), {});
-    KernelChain graph;
-    launch(steps, nullptr, {.enabled = overlaps_, .graph = &graph}, &recording);
-    recording.graph = graph.finish();
-    recording.addresses = addresses_;
-  }
-
-  void patch(Recording& recording, std::span<const BoundStep> steps) {
-    size_t end = 0;
-    for (size_t i = 0; i < steps.size(); ++i) {
-      const Invocation& call = steps[i].call;
-      const auto now = std::span(addresses_).subspan(end, call.inputs.size() + call.outputs.size() + 1);
-      const auto before = std::span(recording.addresses).subspan(end, now.size());
-      end += now.size();
-      if (steps[i].kernel && !std::ranges::equal(now, before)) {
-        for (const CapturedLaunch& captured : recording.launches[i]) {
-          kernel_of(steps[i]).patch(recording.graph.executable.get(), captured, call);
-        }
-      }
-      std::ranges::copy(now, before.begin());
-    }
+    return {steps, addresses_};
   }
 
   CUcontext context_;
   bool replays_ = replays();
   bool overlaps_;
   Owned<void*> status_ = allocate_mapped(sizeof(uint32_t));
-  std::unordered_map<const BoundStep*, std::list<Recording>> recordings_;
+  Owned<CUstream> upload_stream_;
+  std::unordered_map<const BoundStep*, Stretch> stretches_;
   std::vector<void*> addresses_;
 };
 

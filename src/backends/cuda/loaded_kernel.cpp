@@ -139,14 +139,27 @@ void LoadedKernel::enqueue(const Invocation& call, Chaining& chaining, std::vect
   }
 }
 
-void LoadedKernel::patch(CUgraphExec graph, const CapturedLaunch& captured, const Invocation& call) const {
-  const auto& [launch, function] = (*launches_)[captured.launch];
-  Arguments arguments(launch, call, captured.overlap);
-  const auto [x, y, z] = arguments.grid;
-  const CUDA_KERNEL_NODE_PARAMS parameters{
-      function.get(),  x, y, z, static_cast<unsigned>(launch.threads), 1, 1, static_cast<unsigned>(launch.shared_bytes),
-      arguments.list()};
-  INGOT_CUDA(cuGraphExecKernelNodeSetParams, graph, captured.node, &parameters);
+bool LoadedKernel::patch(CUgraphExec graph, std::span<const CapturedLaunch> captured, const Invocation& call) const {
+  for (int index = 0; index < std::ssize(*launches_); ++index) {
+    const auto& [launch, function] = (*launches_)[index];
+    const auto node = std::ranges::find(captured, index, &CapturedLaunch::launch);
+    const bool was_empty = node == captured.end();
+    Arguments arguments(launch, call, was_empty ? Overlap::eager : node->overlap);
+    if (arguments.is_empty() != was_empty) return false;
+    if (was_empty) continue;
+    const auto [x, y, z] = arguments.grid;
+    const CUDA_KERNEL_NODE_PARAMS parameters{function.get(),
+                                             x,
+                                             y,
+                                             z,
+                                             static_cast<unsigned>(launch.threads),
+                                             1,
+                                             1,
+                                             static_cast<unsigned>(launch.shared_bytes),
+                                             arguments.list()};
+    INGOT_CUDA(cuGraphExecKernelNodeSetParams, graph, node->node, &parameters);
+  }
+  return true;
 }
 
 }  // namespace ingot::cuda

@@ -45,8 +45,8 @@ class LoadedKernel final : public Kernel {
   /// Puts the step on `call.stream`, with the context current.
   /// If it goes to a graph, the nodes are appended to `captured` if it is given.
   void enqueue(const Invocation& call, Chaining& chaining, std::vector<CapturedLaunch>* captured = nullptr);
-  /// Changes the addresses of a captured launch to those of `call`.
-  void patch(CUgraphExec graph, const CapturedLaunch& captured, const Invocation& call) const;
+  /// Gives the step's nodes the shapes and addresses of `call`. Fails if that takes other launches than were captured.
+  bool patch(CUgraphExec graph, std::span<const CapturedLaunch> captured, const Invocation& call) const;
 
  private:
   struct Linked {
