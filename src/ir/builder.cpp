@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <numeric>
-#include <unordered_map>
+#include <utility>
 
 #include "ir/infer.h"
 #include "ir/known.h"
@@ -111,8 +111,43 @@ Shape with_rank(Shape shape, size_t rank) {
 
 }  // namespace
 
-/// The nodes that may be reused, by hash.
-struct Builder::Table : std::unordered_multimap<uint64_t, Node*> {};
+/// The nodes that may be reused, by hash. It is one array: a map's entries would lie between the nodes, and leave the
+/// heap so riddled that large graphs took twice as long a node.
+struct Builder::Table {
+  Node* find(uint64_t hash, const auto& matches) const {
+    for (size_t i = first_slot(hash); slots_[i].node; i = (i + 1) % slots_.size()) {
+      if (slots_[i].hash == hash && matches(*slots_[i].node)) return slots_[i].node;
+    }
+    return nullptr;
+  }
+
+  void insert(uint64_t hash, Node* node) {
+    if (2 * ++count_ > slots_.size()) {
+      for (const Slot& slot : std::exchange(slots_, std::vector<Slot>(4 * slots_.size()))) {
+        if (slot.node) place(slot);
+      }
+    }
+    place({hash, node});
+  }
+
+ private:
+  struct Slot {
+    uint64_t hash = 0;
+    Node* node = nullptr;
+  };
+
+  /// By the upper bits, which are mixed best.
+  size_t first_slot(uint64_t hash) const { return (hash_combine(0, hash) >> 32) % slots_.size(); }
+
+  void place(const Slot& slot) {
+    size_t i = first_slot(slot.hash);
+    while (slots_[i].node) i = (i + 1) % slots_.size();
+    slots_[i] = slot;
+  }
+
+  std::vector<Slot> slots_ = std::vector<Slot>(16);
+  size_t count_ = 0;
+};
 
 Builder::Builder(Graph& graph, Mode mode) : graph_(graph), mode_(mode), table_(std::make_unique<Table>()) {}
 
@@ -141,13 +176,12 @@ std::vector<Value> Builder::add_node(Op op, std::vector<Value> inputs) {
     // A plugin may have state.
     if (!op.is<Input, Plugin>()) hash = hash_of(op, inputs);
   }
-  if (hash) {
-    for (auto [entry, end] = table_->equal_range(*hash); entry != end; ++entry) {
-      Node& node = *entry->second;
-      if (node.inputs != inputs || identity_of(node.op) != identity_of(op)) continue;
-      merge_notes(node.notes, notes);
-      return results_of(node);
-    }
+  const auto is_same = [&](const Node& node) {
+    return node.inputs == inputs && identity_of(node.op) == identity_of(op);
+  };
+  if (Node* same = hash ? table_->find(*hash, is_same) : nullptr) {
+    merge_notes(same->notes, notes);
+    return results_of(*same);
   }
 
   const int id = static_cast<int>(graph_.order_.size());
@@ -157,7 +191,7 @@ std::vector<Value> Builder::add_node(Op op, std::vector<Value> inputs) {
           .get();
   graph_.order_.push_back(node);
   if (node->op.is<Input>()) graph_.inputs_.push_back(node->result());
-  if (hash) table_->emplace(*hash, node);
+  if (hash) table_->insert(*hash, node);
   return results_of(*node);
 }
 

@@ -24,8 +24,9 @@ void note_magnitude(Builder& b, Value value, double magnitude) {
 /// Translates each node of `graph` under its own notes, and returns what the outputs became.
 std::vector<Value> translate_nodes(Builder& b, const Graph& graph, const Translate& translate) {
   const Notes outer = b.notes;
-  std::vector<std::vector<Value>> translated(graph.nodes().size());
-  const auto lookup = [&](Value old) { return translated[old.node->id][old.index]; };
+  std::vector<Value> translated;
+  std::vector<size_t> first_result(graph.nodes().size());
+  const auto lookup = [&](Value old) { return translated[first_result[old.node->id] + old.index]; };
   for (const Node* node : graph.nodes()) {
     std::vector<Value> inputs(node->inputs.size());
     std::ranges::transform(node->inputs, inputs.begin(), lookup);
@@ -33,7 +34,9 @@ std::vector<Value> translate_nodes(Builder& b, const Graph& graph, const Transla
     b.notes = node->notes;
     b.notes.magnitude.reset();
     if (b.notes.sources.empty()) b.notes.sources = outer.sources;
-    const auto& results = translated[node->id] = translate(*node, std::move(inputs));
+    const std::vector<Value> results = translate(*node, std::move(inputs));
+    first_result[node->id] = translated.size();
+    translated.insert(translated.end(), results.begin(), results.end());
     if (node->notes.magnitude && !results.empty()) note_magnitude(b, results.front(), *node->notes.magnitude);
   }
   b.notes = outer;
