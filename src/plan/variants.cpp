@@ -28,6 +28,8 @@ const Effort& effort_at(int level) { return kEfforts[std::clamp<int>(level, 0, s
 
 /// No plan is made between two that can lose no more than this factor to it.
 constexpr double kTolerableLoss = 1.12;
+/// A gap whose ends differ in work by more than this factor has a power of two in it.
+constexpr double kWideGap = 2.5;
 /// A variant is worth its memory if it may be faster by this factor.
 constexpr double kLeastGain = 1.06;
 /// Tactics for eight times the work are taken to lose up to a quarter: eight to this power.
@@ -69,16 +71,17 @@ class VariantPlanner {
     allowance_ = std::clamp(bytes, kLeastAllowance, kMostAllowance);
   }
 
-  /// The ends of the ladder come first, and then the middle of whichever gap may lose most.
+  /// The ends of the ladder come first, and then the middle of whichever gap may lose most, the wide gaps first.
   std::optional<int> next_rung() const {
     for (const int end : {0, ladder_.size() - 1}) {
       if (!times_.contains(end)) return end;
     }
     std::optional<int> next;
-    double worst = kTolerableLoss;
+    std::pair<bool, double> worst;
     for (const auto [low, high] : times_ | std::views::keys | std::views::pairwise) {
-      if (high - low < 2 || possible_loss(low, high) <= worst) continue;
-      worst = possible_loss(low, high);
+      const std::pair urgency(growth(low, high) > kWideGap, possible_loss(low, high));
+      if (high - low < 2 || urgency.second <= kTolerableLoss || urgency <= worst) continue;
+      worst = urgency;
       next = ladder_.between(low, high);
     }
     return next;
@@ -120,11 +123,15 @@ class VariantPlanner {
   std::map<int, Plan> take() && { return std::move(kept_); }
 
  private:
+  double growth(int low, int high) const {
+    return static_cast<double>(ladder_.work_at(high)) / static_cast<double>(ladder_.work_at(low));
+  }
+
   /// What a shape between two rungs may lose by running the higher one's program. It cannot be faster than the lower
   /// rung, nor much more efficient than the higher. But over a wide gap, tiles that fit one shape ill fit another.
   double possible_loss(int low, int high) const {
     const double slower = times_.at(high) / times_.at(low);
-    const double larger = static_cast<double>(ladder_.work_at(high)) / static_cast<double>(ladder_.work_at(low));
+    const double larger = growth(low, high);
     return std::min(slower, std::max(larger / slower, std::pow(larger, kMisfit)));
   }
 
