@@ -117,6 +117,7 @@ def test_node(runner, case):
             with pytest.raises(Refusal, match=f"import: .*{REFUSED[case.name]}"):
                 runner.run(model, [feed])
             pytest.xfail("refused")
-        for actual, expected in zip(runner.run(model, [feed]).runs[0], expected_outputs(case, inputs, outputs), strict=True):
+        (results,) = runner.run(model, [feed]).runs
+        for actual, expected in zip(results, expected_outputs(case, inputs, outputs), strict=True):
             is_defined = where_defined(case, inputs)
             assert_same(actual[is_defined], expected[is_defined], case)

@@ -185,7 +185,9 @@ MICROSOFT = [
         for kind in (0, 1)
     ),
     microsoft("GatherBlockQuantized", levels(np.uint8, 4, 24), MASKS, weights(4, 3), block_size=16),
-    microsoft("GatherBlockQuantized", levels(np.uint8, 4, 24), MASKS, weights(4, 3), levels(np.uint8, 4, 2), block_size=16),
+    microsoft(
+        "GatherBlockQuantized", levels(np.uint8, 4, 24), MASKS, weights(4, 3), levels(np.uint8, 4, 2), block_size=16
+    ),
     microsoft(
         "QAttention",
         *([levels(np.uint8, *shape) for shape in TOKENS], levels(np.uint8, 16, 48), weights(48)),
