@@ -208,7 +208,11 @@ class EngineBuilder final : public Reporting<nv::IBuilder> {
     if (build && choices.calibrator && model.settings.quantized) {
       options.ranges = calibrated_ranges(network, options, model.settings, choices, *build);
     }
-    const auto lower_plain = [&network, options] { return network.lower(options); };
+    const auto lower_plain = [&network, options](const Profile& profile) {
+      LowerOptions plain = options;
+      if (!plain.max_implicit_batch) plain.profiles = {profile};
+      return network.lower(plain);
+    };
     Packings packings;
     options.packings = &packings;
     model.graph = std::make_shared<Graph>(network.lower(options));

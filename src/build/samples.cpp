@@ -95,13 +95,14 @@ Profile profile_around(const Graph& graph, std::span<const Sample> samples) {
 
 }  // namespace
 
-Model guarded_by_samples(const Model& model, const std::function<Graph()>& lower_plain, std::span<const Sample> samples,
-                         const BuildOptions& options) try {
+Model guarded_by_samples(const Model& model, const std::function<Graph(const Profile&)>& lower_plain,
+                         std::span<const Sample> samples, const BuildOptions& options) try {
   const auto narrow_float =
       model.settings.narrow_float ? model.settings.narrow_float : exported_precision(*model.graph);
   if (samples.empty() || narrow_float != DType::f16) return model;
 
-  const Graph plain = lower_plain();
+  // Samples may lie outside the build's profiles, as those of a calibration profile do.
+  const Graph plain = lower_plain(profile_around(*model.graph, samples));
   const Graph wide =
       optimize(specialize(plain, profile_around(plain, samples)), {.native_f16 = false, .native_bf16 = false});
   const std::set<std::string> layers = passes::layers_beyond_f16(wide, measure_peaks(wide, samples, options));

@@ -54,6 +54,12 @@ def test_a_tight_budget_keeps_layers_in_floating_point(trtexec, digits, digits_m
     assert relative_error(trtexec.outputs(*run)["logits"], expected_logits(digits_model, sevens[:4])) < 0.002
 
 
+def test_the_calibration_profile_may_lie_outside_the_engines(trtexec, digits, digits_model, samples, sevens):
+    run = [digits, *INT8, "--fp16", f"--calibData={samples}", "--optShapesCalib=tensorX:1x1x28x28"]
+    logits = trtexec.outputs(*run, "--loadInputs=tensorX:unseen.npy")["logits"]
+    assert relative_error(logits, expected_logits(digits_model, sevens[:4])) < 0.1  # The default budget.
+
+
 def test_ranges_are_never_made_up_unasked(trtexec, digits):
     assert "stay in floating point" in trtexec(digits, *INT8).err
     plain = trtexec.outputs(digits, *INT8[1:], "--noTF32")["logits"]

@@ -135,7 +135,9 @@ std::unique_ptr<Calibrator> add_calibrator(IBuilder& builder, IBuilderConfig& co
 /// Shows the builder the inputs of --loadInputs and the first batches of --calibData, by which it judges FP16's range.
 void add_samples(IBuilderConfig& config, const nvinfer1::INetworkDefinition& network, Device& device,
                  const std::vector<std::vector<Port>>& profiles, const Options& options) {
-  constexpr int kMaxBatches = 32;
+  // Calibration itself measures every tensor on all of them.
+  const bool calibrates = config.getFlag(BuilderFlag::kINT8) || config.getFlag(BuilderFlag::kFP8);
+  const int most_batches = calibrates ? 2 : 32;
   const auto add = [&](const NamedTensors& sample) {
     std::vector<ingot::HostTensor> tensors;
     for (const auto& [name, tensor] : sample) tensors.push_back({to_dims(tensor.shape), tensor.bytes.data()});
@@ -148,7 +150,7 @@ void add_samples(IBuilderConfig& config, const nvinfer1::INetworkDefinition& net
   const CalibrationOptions& calibration = options.build.calibration;
   if (calibration.data.empty() || calibration.data == CalibrationOptions::kRandom) return;
   Calibrator source(device, calibration_ports(profiles, calibration), {.data = calibration.data});
-  for (int i = 0; i < kMaxBatches; ++i) {
+  for (int i = 0; i < most_batches; ++i) {
     const std::optional<NamedTensors> batch = source.next_batch();
     if (!batch) break;
     add(*batch);
