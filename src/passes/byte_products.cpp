@@ -58,8 +58,8 @@ bool has_usable_shape(const Node& product, const PassOptions& options) {
   const Value x = product.inputs[0];
   if (!x.shape().back().is_constant() || product.inputs[1].type().count() == 0) return false;
   const Conv* conv = product.op.as<Conv>();
-  // An image's few channels are padded in a pass that it needs in any case, and a GPU merges small groups.
-  if (conv && (conv->groups > 1 || channels_of(x) <= 4)) return conv->groups == 1 || options.rounds_like_gpu;
+  // A GPU pads an image's few channels in a pass that it needs in any case, and merges small groups.
+  if (conv && (conv->groups > 1 || channels_of(x) <= 4)) return options.rounds_like_gpu;
   return channels_of(x) % kChannelMultiple == 0;
 }
 

@@ -56,9 +56,15 @@ memory::data_type data_type(DType dtype) {
   }
 }
 
+/// Without VNNI, oneDNN has a fast 8-bit kernel for convolutions alone. A MatMul is then one over a line of pixels.
+bool runs_as_matmul(const Node& core) { return core.op.is<MatMul>() && onednn_has_instructions(core); }
+
 /// Dense and channels-last, with the axes as oneDNN counts them: a matrix for MatMul, and channels second for Conv.
 memory::desc describe(const Node& core, DType dtype, Ints shape) {
-  if (core.op.is<MatMul>()) shape = {count_of(shape) / shape.back(), shape.back()};
+  if (core.op.is<MatMul>()) {
+    shape = {count_of(shape) / shape.back(), shape.back()};
+    if (!runs_as_matmul(core)) shape.insert(shape.begin(), 1);
+  }
   Ints strides = row_major_strides(shape);
   for (Ints* axes : {&shape, &strides}) std::rotate(axes->begin() + 1, axes->end() - 1, axes->end());
   return {shape, data_type(dtype), strides};
@@ -285,6 +291,10 @@ class OneDnnKernel : public ShapedKernel {
   }
 
   memory::desc describe_weights() const {
+    if (head_->op.is<MatMul>() && !runs_as_matmul(*head_)) {
+      const int64_t depth = shape(1)[0], columns = shape(1)[1];
+      return {{columns, depth, 1}, memory::data_type::s8, Ints{1, columns, depth * columns}};
+    }
     const memory::desc plain = describe(*head_, head_->inputs[1].dtype(), shape(1));
     const auto* conv = head_->op.as<Conv>();
     if (!conv || conv->groups == 1) return plain;
@@ -320,25 +330,26 @@ class OneDnnKernel : public ShapedKernel {
     const memory::desc vector({columns}, memory::data_type::f32, memory::format_tag::a);
     if (fused_.scales >= 0) {
       // A bit for each axis of the weights that runs over the result's columns.
-      attributes.set_scales_mask(DNNL_ARG_WEIGHTS, !conv ? 0b10 : conv->groups == 1 ? 0b01 : 0b11);
+      attributes.set_scales_mask(DNNL_ARG_WEIGHTS, runs_as_matmul(*head_)     ? 0b10
+                                                   : conv && conv->groups > 1 ? 0b11
+                                                                              : 0b01);
       arguments[kScalesArgument] = memory(vector, engine(), DNNL_MEMORY_NONE);
     }
     if (fused_.bias < 0) return {};
-    const memory::desc bias = conv ? vector : vector.reshape({1, columns});
+    const memory::desc bias = runs_as_matmul(*head_) ? vector.reshape({1, columns}) : vector;
     arguments[DNNL_ARG_BIAS] = memory(bias, engine(), DNNL_MEMORY_NONE);
     return bias;
   }
 
   dnnl::primitive_desc describe_primitive(const memory::desc& x, const memory::desc& w, const memory::desc& bias,
                                           const memory::desc& y, const dnnl::primitive_attr& attributes) const {
+    if (runs_as_matmul(*head_)) return dnnl::matmul::primitive_desc(engine(), x, w, bias, y, attributes);
     const auto* conv = head_->op.as<Conv>();
-    if (!conv) return dnnl::matmul::primitive_desc(engine(), x, w, bias, y, attributes);
-    Ints gaps = conv->window.dilations;
-    for (int64_t& gap : gaps) --gap;
-    return dnnl::convolution_forward::primitive_desc(engine(), dnnl::prop_kind::forward_inference,
-                                                     algorithm::convolution_direct, x, w, bias, y, conv->window.strides,
-                                                     gaps, evaluate(conv->window.pad_before, symbols_),
-                                                     evaluate(conv->window.pad_after, symbols_), attributes);
+    Window window = conv ? conv->window : Window{{1}, {1}, {0}, {0}};
+    for (int64_t& gap : window.dilations) --gap;
+    return dnnl::convolution_forward::primitive_desc(
+        engine(), dnnl::prop_kind::forward_inference, algorithm::convolution_direct, x, w, bias, y, window.strides,
+        window.dilations, evaluate(window.pad_before, symbols_), evaluate(window.pad_after, symbols_), attributes);
   }
 
   Primitive make_primitive() {
