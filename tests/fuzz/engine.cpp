@@ -54,6 +54,15 @@ std::string mutated_engine(const Blob& bytes, unsigned seed) try {
   return {};
 }
 
+void load(std::span<const std::byte> bytes) try {
+  const EngineFile file = EngineFile::read({nullptr, bytes});
+  file.describe();
+  const std::shared_ptr<Engine> engine = load_engine(file, {reference_device()}, {});
+  if (file.has_model()) engine->model();
+} catch (const Error&) {
+  return;
+}
+
 }  // namespace
 
 extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max_size, unsigned seed) {
@@ -62,12 +71,6 @@ extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max
   return fuzzing::replace_input(keeps_checksums_right ? mutated_engine(bytes, seed) : "", data, size, max_size);
 }
 
-extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) try {
-  const EngineFile file = EngineFile::read({nullptr, std::as_bytes(std::span(data, size))});
-  file.describe();
-  const std::shared_ptr<Engine> engine = load_engine(file, {reference_device()}, {});
-  if (file.has_model()) engine->model();
-  return 0;
-} catch (const Error&) {
-  return 0;
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  return fuzzing::verdict_on([&] { load(std::as_bytes(std::span(data, size))); });
 }

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <ctime>
 #include <string>
 #include <string_view>
 
@@ -20,6 +21,15 @@ inline void expect(bool holds, std::string_view property) {
   if (holds) return;
   std::fprintf(stderr, "not so: %s\n", std::string(property).c_str());
   std::abort();
+}
+
+/// What a target returns after `work`. A slow input is kept out of the corpus, where its offspring would use up the
+/// run.
+int verdict_on(const auto& work) {
+  constexpr std::clock_t kSlow = CLOCKS_PER_SEC / 20;
+  const std::clock_t start = std::clock();
+  work();
+  return std::clock() - start > kSlow ? -1 : 0;
 }
 
 inline std::string mutated(std::string_view text) {

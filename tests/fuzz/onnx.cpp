@@ -133,6 +133,15 @@ ingot::Profile profile_for(const ingot::Network& network) {
   return profile;
 }
 
+void import_bytes(std::span<const std::byte> bytes) try {
+  ingot::Network network({}, false);
+  // Nothing lies below /dev/null, so external data is never found.
+  auto model = ingot::onnx::read_model(bytes, "/dev/null/model.onnx");
+  if (import_model(std::move(model), {}, network).empty()) verify(network.lower({{profile_for(network)}}));
+} catch (const ingot::Error&) {
+  return;
+}
+
 }  // namespace
 
 extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max_size, unsigned seed) {
@@ -142,13 +151,6 @@ extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max
   return fuzzing::replace_input(by_field ? model.SerializeAsString() : "", data, size, max_size);
 }
 
-extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) try {
-  using namespace ingot;
-  Network network({}, false);
-  // Nothing lies below /dev/null, so external data is never found.
-  auto model = ingot::onnx::read_model(std::as_bytes(std::span(data, size)), "/dev/null/model.onnx");
-  if (import_model(std::move(model), {}, network).empty()) verify(network.lower({{profile_for(network)}}));
-  return 0;
-} catch (const ingot::Error&) {
-  return 0;
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  return fuzzing::verdict_on([&] { import_bytes(std::as_bytes(std::span(data, size))); });
 }
