@@ -113,7 +113,8 @@ extern "C" INGOT_API nvonnxparser::IParser* ingotCreateOnnxParser(nvinfer1::INet
                                                                   nvinfer1::ILogger* logger) noexcept;
 /// `createParser` is the function above, which is in another library.
 extern "C" INGOT_API nvonnxparser::IParserRefitter* ingotCreateParserRefitter(
-    nvinfer1::IRefitter* refitter, nvinfer1::ILogger* logger, decltype(&ingotCreateOnnxParser) createParser) noexcept;
+    nvinfer1::IRefitter* refitter, nvinfer1::ILogger* logger,
+    nvonnxparser::IParser* (*createParser)(nvinfer1::INetworkDefinition*, nvinfer1::ILogger*)) noexcept;
 
 namespace nvonnxparser {
 

@@ -9,7 +9,7 @@
 namespace ingot::api {
 namespace {
 
-using CreateParser = decltype(&ingotCreateOnnxParser);
+using CreateParser = nvonnxparser::IParser* (*)(nv::INetworkDefinition*, nv::ILogger*);
 
 class ParserRefitter final : public nvonnxparser::IParserRefitter {
  public:
