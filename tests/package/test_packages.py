@@ -20,6 +20,13 @@ def test_nothing_is_loaded_from_the_checkout(prefix):
         assert not any(text in libraries for text in (str(DEPS), str(BUILD), "not found", "libstdc++.so")), libraries
 
 
+def test_running_an_engine_on_a_gpu_takes_little(prefix):
+    needed = {prefix / "lib" / line.split()[0] for line in output_of("ldd", prefix / "lib/libingot.so").splitlines()}
+    ours = [path for path in needed if path.name.startswith("libingot")]
+    assert prefix / "lib/libingot_core.so" in ours
+    assert sum(path.stat().st_size for path in [prefix / "lib/libingot.so", *ours]) < 25e6
+
+
 def test_no_symbol_is_shared_with_another_cxx_runtime(prefix):
     def symbols(*libraries):
         return set(
