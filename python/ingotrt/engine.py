@@ -88,6 +88,10 @@ class Engine:
         """Whatever happens, `path` holds either its old bytes or the whole engine."""
         check(_core.write_file(os.fspath(path), check(self.native.serialize()), LOGGER))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy, in this process or another, is loaded on the device that is current there."""
+        return load, (bytes(check(self.native.serialize())),)
+
     def __repr__(self) -> str:
         def describe(tensors: list[TensorInfo]) -> str:
             return ", ".join(f"{info.name}: {info.dtype.name}{list(info.shape)}" for info in tensors)

@@ -1,6 +1,7 @@
 #include "binding.h"
 
 #include <pthread.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <numeric>
@@ -11,6 +12,10 @@ namespace {
 std::atomic<bool> forked;
 
 }  // namespace
+
+void sleep_until_exit() {
+  while (true) pause();
+}
 
 bool is_forked() { return forked; }
 

@@ -3,6 +3,7 @@
 // What all parts of the binding share: conversions of the API's value types, and the rules for calls in each direction.
 
 #include <NvInfer.h>
+#include <cxxabi.h>
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
@@ -36,6 +37,42 @@ void bind_parser(nb::module_& module);
 void bind_runner(nb::module_& module);
 void bind_builder(nb::module_& module);
 
+[[noreturn]] void sleep_until_exit();
+
+/// For whatever may take the GIL. Once the interpreter is exiting, Python ends a daemon thread there by unwinding its
+/// stack, which would abort the process in the first noexcept frame. Such a thread sleeps instead.
+template <class Call>
+decltype(auto) surviving_exit(const Call& call) {
+  try {
+    return call();
+  } catch (const abi::__forced_unwind&) {
+    sleep_until_exit();
+  }
+}
+
+/// Holds the GIL, on any thread.
+class Gil {
+ public:
+  Gil() : state_(surviving_exit(PyGILState_Ensure)) {}
+  Gil(const Gil&) = delete;
+  ~Gil() { PyGILState_Release(state_); }
+
+ private:
+  PyGILState_STATE state_;
+};
+
+class WithoutGil {
+ public:
+  WithoutGil() : state_(PyEval_SaveThread()) {}
+  WithoutGil(const WithoutGil&) = delete;
+  ~WithoutGil() {
+    surviving_exit([this] { PyEval_RestoreThread(state_); });
+  }
+
+ private:
+  PyThreadState* state_;
+};
+
 /// Surrounds every call into Ingot, and releases the GIL. Even a trivial call needs that: it may log an error, and
 /// another thread may hold the log's lock while it waits for the GIL. Throws in a process that was forked after
 /// Ingot was used, where its threads and the GPU's context are gone.
@@ -44,7 +81,7 @@ class IntoIngot {
   IntoIngot();
 
  private:
-  nb::gil_scoped_release release_;
+  WithoutGil release_;
 };
 
 /// Whether this process was forked after Ingot was used.
@@ -185,7 +222,14 @@ class ApiClass {
   template <class Accessors>
   ApiClass& tensor(const char* name, Accessors accessors) {
     const auto [get, set] = accessors(std::type_identity<T>());
-    type.def_prop_rw(name, get, set, Guard(), nb::for_getter(nb::rv_policy::reference_internal));
+    const auto set_or_raise = [set](T& self, ITensor& tensor) {
+      if constexpr (std::is_void_v<decltype((self.*set)(tensor))>) {
+        (self.*set)(tensor);
+      } else if (!(self.*set)(tensor)) {
+        throw nb::value_error("the tensor was refused; the logger has been told why");
+      }
+    };
+    type.def_prop_rw(name, get, set_or_raise, Guard(), nb::for_getter(nb::rv_policy::reference_internal));
     return *this;
   }
   /// A setting that has no meaning in Ingot, and cannot change a result. It takes any value, and reads as `value`.
@@ -233,8 +277,9 @@ void allow_with(nb::handle type);
 /// logs it with its traceback and fails the operation.
 template <class Result = void, class Self, class... Args>
 Result call_python(const Self* self, const char* name, const Args&... args) {
-  const nb::gil_scoped_acquire gil;
-  const nb::object result = nb::find(self).attr(name)(args...);
+  const Gil gil;
+  const nb::object method = nb::find(self).attr(name);
+  const nb::object result = surviving_exit([&] { return method(args...); });
   if constexpr (!std::is_void_v<Result>) return nb::cast<Result>(result);
 }
 

@@ -7,13 +7,13 @@ namespace {
 
 template <class Self>
 bool has_method(const Self* self, const char* name) {
-  const nb::gil_scoped_acquire gil;
+  const Gil gil;
   return nb::hasattr(nb::find(self), name);
 }
 
 class Logger : public ILogger {
   void log(Severity severity, const char* message) override {
-    const nb::gil_scoped_acquire gil;
+    const Gil gil;
     try {
       call_python<void, ILogger>(this, "log", severity, lenient_text(message));
     } catch (nb::python_error& error) {
@@ -51,7 +51,7 @@ class GpuAllocator : public IGpuAllocator {
 
   /// Destructors call this, so an exception is only reported.
   bool deallocateAsync(void* memory, cudaStream_t stream) override {
-    const nb::gil_scoped_acquire gil;
+    const Gil gil;
     const IGpuAllocator* self = this;
     try {
       if (has_method(self, "deallocate_async")) {
@@ -105,7 +105,7 @@ class ErrorRecorder : public IErrorRecorder {
   void clear() override { call_python(self(), "clear"); }
 
   bool reportError(ErrorCode code, ErrorDesc description) override {
-    const nb::gil_scoped_acquire gil;
+    const Gil gil;
     try {
       return call_python<nb::object>(self(), "report_error", code, lenient_text(description)).is(nb::bool_(true));
     } catch (nb::python_error& error) {
@@ -115,13 +115,13 @@ class ErrorRecorder : public IErrorRecorder {
   }
 
   RefCount incRefCount() override {
-    const nb::gil_scoped_acquire gil;
+    const Gil gil;
     nb::find(self()).inc_ref();
     return ++references_;
   }
   RefCount decRefCount() override {
     if (!nb::is_alive()) return 0;
-    const nb::gil_scoped_acquire gil;
+    const Gil gil;
     const RefCount remaining = --references_;
     nb::find(self()).dec_ref();  // May free this object.
     return remaining;
@@ -143,14 +143,14 @@ int64_t take_bytes(nb::handle data, void* destination, int64_t room) {
 
 class StreamReader : public IStreamReader {
   int64_t read(void* destination, int64_t size) override {
-    const nb::gil_scoped_acquire gil;
+    const Gil gil;
     return take_bytes(call_python<nb::object, IStreamReader>(this, "read", size), destination, size);
   }
 };
 
 class StreamReaderV2 : public IStreamReaderV2 {
   int64_t read(void* destination, int64_t size, cudaStream_t stream) override {
-    const nb::gil_scoped_acquire gil;
+    const Gil gil;
     return take_bytes(call_python<nb::object, IStreamReaderV2>(this, "read", size, address(stream)), destination, size);
   }
   bool seek(int64_t offset, SeekPosition from) override {
@@ -160,7 +160,7 @@ class StreamReaderV2 : public IStreamReaderV2 {
 
 class StreamWriter : public IStreamWriter {
   int64_t write(const void* data, int64_t size) override {
-    const nb::gil_scoped_acquire gil;
+    const Gil gil;
     return call_python<int64_t, IStreamWriter>(this, "write", nb::bytes(data, size));
   }
 };
@@ -181,7 +181,7 @@ class Calibrator : public IInt8LegacyCalibrator {
   }
 
   const void* readCalibrationCache(size_t& size) override {
-    const nb::gil_scoped_acquire gil;
+    const Gil gil;
     const auto cache = call_python<nb::object>(self(), "read_calibration_cache");
     if (cache.is_none()) return nullptr;
     const Bytes bytes = bytes_of(cache);
@@ -191,7 +191,7 @@ class Calibrator : public IInt8LegacyCalibrator {
   }
 
   void writeCalibrationCache(const void* data, size_t size) override {
-    const nb::gil_scoped_acquire gil;
+    const Gil gil;
     call_python(self(), "write_calibration_cache", python_class("callbacks", "CacheBytes")(nb::bytes(data, size)));
   }
 

@@ -54,6 +54,9 @@ void bind_base(nb::module_& module) {
       .part("get_input", &ILayer::getInput, "index"_a)
       .part("get_output", &ILayer::getOutput, "index"_a)
       .method("set_input", &ILayer::setInput, "index"_a, "tensor"_a)
+      .unguarded(
+          "__eq__", [](const ILayer& self, const ILayer& other) { return &self == &other; }, nb::is_operator())
+      .unguarded("__hash__", [](const ILayer& self) { return address(&self); })
       .method("reset_precision", &ILayer::resetPrecision)
       .method("set_output_type", &ILayer::setOutputType, "index"_a, "dtype"_a)
       .method("get_output_type", &ILayer::getOutputType, "index"_a)

@@ -11,8 +11,6 @@
 namespace ingot::python {
 namespace {
 
-using Gil = nb::gil_scoped_acquire;
-
 template <class T>
 std::vector<T> list_of(const T* items, int32_t count) {
   return {items, items + count};

@@ -66,7 +66,7 @@ class Staging {
   Staging& operator=(const Staging&) = delete;
   ~Staging() {
     if (is_forked()) return;
-    const nb::gil_scoped_release release;
+    const WithoutGil release;
     device_.destroyStream(stream_);
     for (const Buffer& buffer : buffers_) device_.free(buffer.memory);
   }
@@ -95,6 +95,16 @@ class Staging {
   IDevice& device_;
   cudaStream_t stream_ = nullptr;
   std::vector<Buffer> buffers_;
+};
+
+/// A method of the array library.
+struct Method {
+  template <class... Args>
+  nb::object operator()(const Args&... args) const {
+    return surviving_exit([&] { return bound(args...); });
+  }
+
+  nb::object bound;
 };
 
 /// An input or output, and its array in the present call.
@@ -137,11 +147,11 @@ class Runner : IOutputAllocator {
         input_count_(inputs.size()),
         stream_(pointer<cudaStream_t>(stream)),
         is_on_host_(arrays.attr("gpu").is_none()),
-        address_if_ready_(arrays.attr("address_if_ready")),
-        address_(arrays.attr("address")),
-        convert_(arrays.attr("convert")),
-        empty_(arrays.attr("empty")),
-        is_current_(arrays.attr("is_current")) {
+        address_if_ready_{arrays.attr("address_if_ready")},
+        address_{arrays.attr("address")},
+        convert_{arrays.attr("convert")},
+        empty_{arrays.attr("empty")},
+        is_current_{arrays.attr("is_current")} {
     for (const nb::list& infos : {inputs, outputs}) {
       for (const nb::handle info : infos) {
         tensors_.push_back({.name = nb::cast<std::string>(info.attr("name")),
@@ -330,7 +340,7 @@ class Runner : IOutputAllocator {
                               cudaStream_t /*stream*/) override {
     Tensor& output = output_named(name);
     if (staging_) return staging_->buffer(output.index, size);
-    const nb::gil_scoped_acquire gil;
+    const Gil gil;
     // One more, since an empty array may have no address.
     create_array(output, Layout({1, {static_cast<int64_t>(size / output.item_size + 1)}}));
     return output.memory;
@@ -358,8 +368,7 @@ class Runner : IOutputAllocator {
   bool has_shapes_ = false;
   std::optional<Staging> staging_;
 
-  /// The methods of the array library.
-  nb::object address_if_ready_, address_, convert_, empty_, is_current_;
+  Method address_if_ready_, address_, convert_, empty_, is_current_;
   nb::object shape_attribute_ = nb::steal(PyUnicode_InternFromString("shape"));
 };
 

@@ -22,6 +22,7 @@ def test_a_listed_layer_has_its_layer_type_until_it_is_cast(client):
     added = add_relu(client.network)
     listed = client.network.get_layer(0)
     assert listed.type is trt.LayerType.ACTIVATION and added.type is trt.ActivationType.RELU
+    assert {listed} == {added} == set(client.network)
     with pytest.raises(TypeError, match="cannot become an IConvolutionLayer"):
         listed.__class__ = trt.IConvolutionLayer
     listed.__class__ = trt.IActivationLayer

@@ -44,6 +44,16 @@ if os.fork():
     assert printed == "0\n"
 
 
+def test_the_interpreter_exits_while_daemon_threads_run(run_python):
+    run_python(f"""import ingotrt, threading, time{CLASSIFY}
+def serve():
+    while True:
+        engine(seven)
+for _ in range(4):
+    threading.Thread(target=serve, daemon=True).start()
+time.sleep(0.2)""")
+
+
 def test_import_tensorrt(run_python):
     printed = run_python("import tensorrt as trt; print(trt.__version__, trt.Builder(trt.Logger()).num_DLA_cores)")
     assert printed == "10.16.0.0 0\n"

@@ -1,6 +1,7 @@
 """build, load and Engine, on the default device: the GPU where there is one."""
 
 import gc
+import pickle
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -40,6 +41,7 @@ def test_saved_engine_gives_the_same_bits(digits, tmp_path):
     digits.save(path)
     for source in (path, str(path), path.read_bytes()):
         assert_array_equal(ingotrt.load(source)(images(3)), digits(images(3)))
+    assert_array_equal(pickle.loads(pickle.dumps(digits))(images(3)), digits(images(3)))
 
 
 def test_fp16_reads_a_seven_and_keeps_a_timing_cache(digits_model, tmp_path):
