@@ -63,6 +63,8 @@ BOXES = floats([0, 1, 1, 6, 5], [0, 0, 2, 3, 3], [0, -2, 1, 20, 4])
 STANDARD = [
     node("Conv", IMAGES, weights(6, 2, 3, 2), weights(6), group=2, strides=[2, 3], auto_pad="SAME_LOWER"),
     node("ConvTranspose", IMAGES, weights(4, 3, 4, 3), weights(3), strides=[2, 2], pads=[1, 0, 1, 2]),
+    node("ConvTranspose", IMAGES, weights(4, 32, 4, 3), weights(32), strides=[2, 2], pads=[1, 1, 1, 0]),
+    node("ConvTranspose", IMAGES, weights(4, 32, 5, 3), strides=[3, 1], pads=[1, 1, 1, 1]),
     node("ConvTranspose", IMAGES, weights(4, 3, 2, 2), weights(3), strides=[2, 2]),
     node("ConvTranspose", IMAGES, weights(4, 3, 1, 5), strides=[3, 2], pads=[0, 5, 0, 1], output_padding=[2, 1]),
     node("ConvTranspose", IMAGES, weights(4, 3, 3, 3), weights(6), group=2, strides=[2, 1], pads=[3, 1, 0, 1]),

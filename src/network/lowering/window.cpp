@@ -103,6 +103,60 @@ Expr deconvolve_by_phases(Expr x, Expr weights, Value bias, const Window& crop, 
   return y;
 }
 
+/// One axis of an ordinary convolution that gives every stride-th element of a transposed one's result.
+struct Phase {
+  Dim last_tap, taps, pad_before, pad_after;
+
+  Phase(const Window& crop, int axis, int64_t phase, const Dim& kernel, const Dim& input, const Dim& output) {
+    const int64_t stride = crop.strides[axis];
+    const Dim lead = floor_div(crop.pad_before[axis] + phase, stride);
+    const Dim first_tap = mod(crop.pad_before[axis] + phase, stride);
+    taps = ceil_div(kernel - first_tap, stride);
+    last_tap = first_tap + (taps - 1) * stride;
+    pad_before = taps - 1 - lead;
+    pad_after = floor_div(output, stride) + lead - input;
+  }
+};
+
+/// Whether the crop would cut through the interleaved phases, which then have to be copied, and each of a few phases
+/// makes a convolution that is worth running by itself.
+bool has_separate_phases(Value x, Value weights, const Window& crop, const Shape& size) {
+  constexpr int64_t kMostPhases = 4, kFewestChannels = 32;
+  bool cuts = false;
+  for (int axis = 0; axis < std::ssize(size); ++axis) {
+    const int64_t stride = crop.strides[axis];
+    if (stride > kMostPhases || !crop.pad_before[axis].is_constant() || mod(size[axis], stride) != 0) return false;
+    cuts |= mod(crop.pad_before[axis], stride) != 0;
+    for (int64_t i = 0; i < stride; ++i) {
+      const Phase phase(crop, axis, i, weights.shape()[2 + axis], x.shape()[1 + axis], size[axis]);
+      if (!provably_less_equal(0, min(phase.taps - 1, min(phase.pad_before, phase.pad_after)))) return false;
+    }
+  }
+  return cuts && product(to_shape(crop.strides)).typical() <= kMostPhases &&
+         weights.shape()[1].typical() >= kFewestChannels;
+}
+
+/// One convolution for each phase, concatenated into [N, (position, phase)..., O]. `window` has the axes done so far.
+Expr concatenate_phases(Expr x, Expr weights, Value bias, const Window& crop, const Shape& size, const Window& window) {
+  Builder& b = *x.builder;
+  const int axis = static_cast<int>(window.strides.size());
+  if (axis == std::ssize(size)) {
+    Expr y = add_bias(b.add(Conv{window, window.strides, 1}, {x, b.move_axis(weights, 0, axis + 1)}), bias);
+    for (int i = axis; i > 0; --i) y = b.unsqueeze(y, 1 + i);
+    return y;
+  }
+  std::vector<Value> parts;
+  for (int64_t i = 0; i < crop.strides[axis]; ++i) {
+    const Phase phase(crop, axis, i, weights.shape()[2 + axis], x.shape()[1 + axis], size[axis]);
+    const Ints ones(axis + 1, 1);
+    const Window longer{ones, ones, join({window.pad_before, {phase.pad_before}}),
+                        join({window.pad_after, {phase.pad_after}})};
+    const Expr taps = b.slice(weights, 2 + axis, phase.last_tap, phase.taps, -crop.strides[axis]);
+    parts.push_back(concatenate_phases(x, taps, bias, crop, size, longer));
+  }
+  return b.concat(parts, 2 + 2 * axis);
+}
+
 /// A transposed convolution as an ordinary one over a dilated input. x is channels-last, and so is the result.
 Expr deconvolve_dilated(Expr x, Expr weights, Value bias, const Window& crop, const Shape& size, int64_t groups) {
   Builder& b = *x.builder;
@@ -172,6 +226,10 @@ Expr deconvolution(Expr x, Expr weights, Value bias, const Sliding& sliding, int
   }
   const Expr image = to_channels_last(x);
   const bool by_phases = groups == 1 && crop.dilations == Ints(kernel.size(), 1);
+  if (by_phases && has_separate_phases(image, weights, crop, size)) {
+    const Shape shape = join({{x.shape()[0]}, size, {weights.shape()[1]}});
+    return finish(x.builder->reshape(concatenate_phases(image, weights, bias, crop, size, {}), shape), x.dtype());
+  }
   return finish(by_phases ? deconvolve_by_phases(image, weights, bias, crop, size)
                           : deconvolve_dilated(image, weights, bias, crop, size, groups),
                 x.dtype());

@@ -44,11 +44,12 @@ std::vector<Value> update_rnn(const Context& /*n*/, const Cell& cell, std::span<
 
 std::vector<Value> update_gru(const Context& n, const Cell& cell, std::span<const Value> state) {
   const Expr h = (*cell.bias.builder)(state[0]);
-  const Expr gates = cell.activate(0, cell.part(cell.projected, 1, 0, 2) + cell.recurrence(h, 0, 2));
+  const bool has_one_product = n.flag("linear_before_reset");
+  const Expr sums = cell.recurrence(h, 0, has_one_product ? 3 : 2);
+  const Expr gates = cell.activate(0, cell.part(cell.projected, 1, 0, 2) + cell.part(sums, 1, 0, 2));
   const Expr keep = cell.part(gates, 1, 0);
   const Expr reset = cell.part(gates, 1, 1);
-  const Expr memory =
-      n.flag("linear_before_reset") ? reset * cell.recurrence(h, 2, 1) : cell.recurrence(reset * h, 2, 1);
+  const Expr memory = has_one_product ? reset * cell.part(sums, 1, 2) : cell.recurrence(reset * h, 2, 1);
   return {(1 - keep) * cell.activate(1, cell.part(cell.projected, 1, 2) + memory) + keep * h};
 }
 

@@ -59,7 +59,7 @@ const std::vector<Case>& cases() {
   const std::string pipelined = "pipelined_attention", decoding = "decoding_attention";
   static const std::vector<Case> kCases = {
       // The scale makes the scores range widely, so that rows raise their references.
-      {"long_rows", pipelined, plain("f16", "1, s, 1, 128", "1, s + 500, 1, 128", false, 4)},
+      {"long_rows", pipelined, plain("f16", "1, 130, 1, 128", "1, 700, 1, 128", false, 4)},
       {"causal_grouped", pipelined, plain("f16", "1, s, 4, 72", "1, s + 70, 2, 72", true)},
       {"many_tiles", pipelined, plain("f16", "150, 70, 4, 8", "150, 70, 4, 8", false)},
       {"padding", pipelined, masked(3, 150, 300, false)},
@@ -111,6 +111,22 @@ TEST_P(AttentionKernels, AreOfferedAndCompile) {
 
 INSTANTIATE_TEST_SUITE_P(Cases, AttentionKernels, testing::Range<size_t>(0, cases().size()),
                          [](const auto& instance) { return cases()[instance.param].name; });
+
+/// The tuner compiles candidates that the cost model would not choose, and the widest tiles leave the fewest registers.
+TEST(PipelinedAttention, CompilesWithAllKeysInOneStep) {
+  const auto backend = cuda_backend("sm_90");
+  const Graph graph = parse_graph(plain("f16", "400, 384, 1, 64", "400, 208, 1, 64", false));
+  const Plan plan = make_plan(graph, *backend, {.level = 0});
+  const Problem& problem = plan.program.steps.at(0).problem;
+  std::vector<Choice> choices;
+  for (const auto& candidate : backend->candidates(problem, {})) {
+    const Tactic& tactic = candidate.tactic;
+    if (tactic.name == "pipelined_attention" && tactic["keys"] == 208) choices.push_back({&problem, tactic});
+  }
+  ASSERT_FALSE(choices.empty());
+  CodeStore code;
+  EXPECT_NO_THROW(backend->compile(choices, code));
+}
 
 TEST(DecodingAttention, RunsBesideTheConcatenationOfItsCache) {
   const Plan plan = make_plan(parse_graph(kGrowingCache), *cuda_backend("sm_90"), {.level = 0});

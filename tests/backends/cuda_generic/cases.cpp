@@ -417,6 +417,15 @@ std::span<const Case> cases() {
         %positions, %count = compact(%mask)
         return %positions, %count
       })"},
+    {"suppress_in_a_cluster", R"(
+      symbols(n in [1, 9000] ~ 5900)
+      graph(%corner: f32[1, n, 2], %candidate: boolean[1, n]) {
+        %high = add(%corner, 0.1)
+        %boxes = concat(%corner, %high) {axis = 2}
+        %threshold = f32[](0.3)
+        %kept = suppress(%boxes, %candidate, %threshold)
+        return %kept
+      })"},
     {"suppress", R"(
       graph(%low: f32[2, 150, 2], %size: f32[2, 150, 2], %candidate: boolean[2, 150]) {
         %extent = abs(%size)

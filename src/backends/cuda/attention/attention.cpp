@@ -80,6 +80,9 @@ double estimate_us(const Sizes& sizes, const Tiling& tiling, const Target& targe
   return turns * (steps * (step + kStepCycles / resident) + merging) / kCyclesPerUs;
 }
 
+/// Whether neighbouring keys move in one access wherever the other strides turn out to be even.
+bool may_pair(const Operand& bias) { return bias.strides[3] == 1 && bias.alignment >= 2 * size_of(bias.type.dtype); }
+
 class AttentionFamily final : public Family {
  public:
   std::string_view name() const override { return "attention"; }
@@ -109,12 +112,11 @@ class AttentionFamily final : public Family {
     KernelWriter writer("backends/cuda/attention/attention.cuh");
     Epilogue(problem).write(writer, 8, sizes.value_channels);
     Tactic constants = choice.tactic;
-    constants.parameters.insert(
-        {{"depth", sizes.depth(tiling)},
-         {"width", sizes.width(tiling)},
-         {"shared_bytes", sizes.shared_bytes(tiling)},
-         {"whole_steps", sizes.keys.divisor() % tiling.keys() == 0},
-         {"bias_in_pairs", sizes.has_bias && moves_in_runs(stored_operand(problem, kBias), 2)}});
+    constants.parameters.insert({{"depth", sizes.depth(tiling)},
+                                 {"width", sizes.width(tiling)},
+                                 {"shared_bytes", sizes.shared_bytes(tiling)},
+                                 {"whole_steps", sizes.keys.divisor() % tiling.keys() == 0},
+                                 {"bias_may_pair", sizes.has_bias && may_pair(stored_operand(problem, kBias))}});
     declare_config(writer, constants);
     writer.line("struct Described : Config {{");
     write_attention(writer, problem);

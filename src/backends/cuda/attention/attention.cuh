@@ -51,7 +51,7 @@ class FusedAttention {
         load_bias(bias, first_key(step));
       }
       operands.await(step);
-      const bool skips = kMaySkip && operands.unanimous(is_hidden(bias));
+      const bool skips = kMaySkip && step > 0 && operands.unanimous(is_hidden(bias));
       Scores scores = {};
       if (!skips) {
         operands.add_scores(scores, step);
@@ -82,21 +82,31 @@ class FusedAttention {
   __forceinline__ void load_bias(Scores& bias, int first_key) const {
     if constexpr (Config::kHasBias) {
       const auto [first, strides] = Config::bias(p_);
+      const bool in_pairs = Config::kBiasMayPair && (strides[0] | strides[1] | strides[2]) % 2 == 0;
+      if (in_pairs && (Config::kWholeSteps || first_key + kWarpKeys <= s_.keys)) {
+        load_bias_of<true>(bias, first_key);
+      } else {
+        load_bias_of<false>(bias, first_key);
+      }
+    }
+  }
+
+  template <bool kWholePairs>
+  __forceinline__ void load_bias_of(Scores& bias, int first_key) const {
+    const auto [first, strides] = Config::bias(p_);
+    const int first_own = first_key + lane_ % 4 * 2;
 #pragma unroll
-      for (int row = 0; row < 2 * kRowBlocks; ++row) {
-        const int first_own = first_key + lane_ % 4 * 2;
-        const auto* line =
-            first + batch_ * strides[0] + head_ * strides[1] + query_of(row) * strides[2] + first_own * strides[3];
+    for (int row = 0; row < 2 * kRowBlocks; ++row) {
+      const auto* line =
+          first + batch_ * strides[0] + head_ * strides[1] + query_of(row) * strides[2] + first_own * strides[3];
 #pragma unroll
-        for (int key = 0; key < kWarpKeys; key += 8) {
-          float* pair = bias[row / 2] + key / 2 + row % 2 * 2;
-          pair[0] = pair[1] = minus_infinity();
-          if (!Config::kWholeSteps && first_own + key >= s_.keys) continue;
-          const auto stored =
-              load_run<2, Config::kBiasInPairs>(line + key * strides[3], strides[3], s_.keys - first_own - key);
-          pair[0] = scalar::cast<float>(stored.at[0]);
-          pair[1] = scalar::cast<float>(stored.at[1]);
-        }
+      for (int key = 0; key < kWarpKeys; key += 8) {
+        float* pair = bias[row / 2] + key / 2 + row % 2 * 2;
+        pair[0] = pair[1] = minus_infinity();
+        if (!kWholePairs && !Config::kWholeSteps && first_own + key >= s_.keys) continue;
+        const auto stored = load_run<2, kWholePairs>(line + key * strides[3], strides[3], s_.keys - first_own - key);
+        pair[0] = scalar::cast<float>(stored.at[0]);
+        pair[1] = scalar::cast<float>(stored.at[1]);
       }
     }
   }

@@ -41,8 +41,7 @@ class DecodingAttention {
       add_round(queries, first + Slot::row_in_block());
     } while (!Config::kOneRound && (first += kSplits * kDepth * kSlots) < keys_);
     leave_partial_results();
-    __syncwarp();
-    kSplits > 1 ? cluster_sync() : __syncthreads();
+    sync_blocks<kSplits>();
     if (rank_ == 0) finish();
     status_.report(p_);
   }

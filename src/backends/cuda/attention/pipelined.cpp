@@ -14,20 +14,23 @@ namespace {
 
 constexpr int64_t kTeamQueries = 64, kTeamThreads = 128;
 constexpr int64_t kMostStages = 4, kMostKeys = 256;
+/// Wider results leave too few registers for two teams to overlap anything.
+constexpr int64_t kMostChannels = 128;
 
 struct Pipeline {
-  int64_t teams, keys;
-  int64_t overlaps, ordered;
+  int64_t teams, keys, overlaps;
   int64_t span = 1, stages = kMostStages, query_stages = 2;
 
   void fields(this auto& pipeline, auto&& f) {
     f("teams", pipeline.teams), f("keys", pipeline.keys), f("overlaps", pipeline.overlaps);
-    f("ordered", pipeline.ordered), f("span", pipeline.span), f("stages", pipeline.stages);
+    f("span", pipeline.span), f("stages", pipeline.stages);
     f("query_stages", pipeline.query_stages);
   }
 
   int64_t queries() const { return teams * kTeamQueries; }
   int64_t threads() const { return (teams + 1) * kTeamThreads; }
+  /// Of a thread, before the feeding warps hand theirs over.
+  int64_t first_registers() const { return kRegistersPerMultiprocessor / threads() / 8 * 8; }
 };
 
 struct Sizes : AttentionSizes {
@@ -44,8 +47,8 @@ struct Sizes : AttentionSizes {
   int64_t feeder_registers(const Pipeline& pipeline) const { return pipeline.teams > 2 ? 32 : has_bias ? 40 : 24; }
   /// What is left of those that the block starts with.
   int64_t team_registers(const Pipeline& pipeline) const {
-    const int64_t each = kRegistersPerMultiprocessor / pipeline.threads() / 8 * 8;
-    return std::min<int64_t>((each * (pipeline.teams + 1) - feeder_registers(pipeline)) / pipeline.teams / 8 * 8, 248);
+    const int64_t all = pipeline.first_registers() * (pipeline.teams + 1);
+    return std::min<int64_t>((all - feeder_registers(pipeline)) / pipeline.teams / 8 * 8, 248);
   }
   int64_t needed_registers(const Pipeline& pipeline) const {
     if (steps(pipeline) == 1) return std::max(pipeline.keys / 2, pipeline.keys / 4 + width / 2) + 32;
@@ -68,12 +71,14 @@ struct Sizes : AttentionSizes {
     const auto is_too_large = [&] { return shared_bytes(pipeline) > target.shared_bytes; };
     while (is_too_large() && pipeline.stages > 2) --pipeline.stages;
     if (is_too_large()) pipeline.query_stages = 1;
-    return !is_too_large() && needed_registers(pipeline) <= team_registers(pipeline);
+    // The assembler measures each single instruction against the registers that the kernel starts with.
+    const bool assembles = std::max(pipeline.keys, width) / 2 + 32 <= pipeline.first_registers();
+    return assembles && !is_too_large() && needed_registers(pipeline) <= team_registers(pipeline);
   }
 };
 
 double estimate_us(const Sizes& sizes, const Pipeline& pipeline, double bytes, const Target& target) {
-  constexpr double kCyclesPerUs = 1700, kStepCycles = 50, kTileCycles = 900, kStartUs = 0.8;
+  constexpr double kCyclesPerUs = 1700, kStepCycles = 100, kTileCycles = 900;
   const auto teams = static_cast<double>(pipeline.teams), keys = static_cast<double>(pipeline.keys);
   const auto all_keys = static_cast<double>(sizes.keys.typical());
   const double turns = std::ceil(static_cast<double>(sizes.tiles(pipeline).typical()) / target.multiprocessors);
@@ -82,9 +87,9 @@ double estimate_us(const Sizes& sizes, const Pipeline& pipeline, double bytes, c
       sizes.causal && turns > 1 ? std::max(1.0, (all_keys - unseen) / keys + 0.4) : std::ceil(all_keys / keys);
   const double products = keys * static_cast<double>(sizes.depth + sizes.width) / 32, softmax = keys * 5;
   // The more that can go on at once, the closer a step gets to the longer of the two.
-  const double at_once = teams + (pipeline.overlaps ? 0.7 : 0), gaps = 0.85 + 1.6 / (at_once * at_once);
-  const double step = teams * (std::hypot(products, softmax) * gaps + kStepCycles) * (pipeline.ordered ? 1 : 1.03);
-  return kStartUs + std::hypot(turns * (steps * step + kTileCycles) / kCyclesPerUs, bytes / target.bytes_per_us / 2);
+  const double at_once = teams + (pipeline.overlaps ? 0.7 : 0), gaps = std::min(0.85 + 1.6 / (at_once * at_once), 1.7);
+  const double step = teams * (std::hypot(products, softmax) * gaps + kStepCycles);
+  return std::hypot(turns * (steps * step + kTileCycles) / kCyclesPerUs, bytes / target.bytes_per_us / 2);
 }
 
 class PipelinedFamily final : public Family {
@@ -95,24 +100,23 @@ class PipelinedFamily final : public Family {
                                     const TacticOptions& /*options*/) const override {
     if (!target.has_wgmma() || !is_stored_attention(problem) || !suits_warpgroups(problem)) return {};
     const Sizes sizes(*problem.core());
+    if (std::max(sizes.depth, sizes.width) > kMostChannels) return {};
     if (sizes.has_bias && sizes.queries != 1 && stored_operand(problem, kBias).strides[2] != 0) return {};
     if (sizes.causal && !provably_less_equal(sizes.queries, sizes.keys)) return {};
 
     std::vector<Candidate> candidates;
     for (const int64_t teams : {1, 2, 3, 4}) {
       if (teams > 1 && sizes.queries.typical() <= (teams - 1) * kTeamQueries) break;
-      std::vector<Candidate> variants;
       for (const int64_t most : {int64_t{64}, int64_t{96}, int64_t{128}, int64_t{176}, int64_t{208}, kMostKeys}) {
         const int64_t keys = round_up(even_share(sizes.keys.typical(), most), 16);
-        for (const auto& [overlaps, ordered] : {std::pair{1, 1}, {1, 0}, {0, 1}, {0, 0}}) {
-          Pipeline pipeline{teams, keys, overlaps, ordered && teams > 1};
+        for (const int64_t overlaps : {1, 0}) {
+          Pipeline pipeline{teams, keys, overlaps};
           if (!sizes.fit(pipeline, target)) continue;
-          variants.push_back({tactic_with(pipeline), estimate_us(sizes, pipeline, operand_bytes(problem), target)});
+          candidates.push_back({tactic_with(pipeline), estimate_us(sizes, pipeline, operand_bytes(problem), target)});
         }
       }
-      append(candidates, best(std::move(variants), 7));
     }
-    return best(std::move(candidates), 18);
+    return best(std::move(candidates), 8);
   }
 
   std::vector<Launch> launches(const Choice& choice, const Target& target) const override {

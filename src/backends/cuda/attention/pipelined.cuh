@@ -4,9 +4,9 @@
 // ideas are FlashAttention-3's (Shah and others, 2024).
 //
 // A block stays for many tiles, each one head's kTeams x 64 queries. One thread feeds rings of queries, keys and values
-// through the copy engine, running ahead into later tiles. A team is a warpgroup with 64 queries. With kOrdered the
-// teams take turns to start their products, so that one's softmax falls beside another's products. With kOverlaps a
-// team also computes one step's softmax while its product with the previous step's values runs.
+// through the copy engine, running ahead into later tiles. A team is a warpgroup with 64 queries. The teams take turns
+// to start their products, so that one's softmax falls beside another's products. With kOverlaps a team also computes
+// one step's softmax while its product with the previous step's values runs.
 //
 // A bias may vary only along the keys, as a padding mask does. One more warp stages it beside them.
 
@@ -205,10 +205,10 @@ class PipelinedAttention {
   // ---- The teams
 
   __forceinline__ void take_turn() const {
-    if constexpr (Config::kOrdered) sync_threads(1 + team_, 256);
+    if constexpr (kTeams > 1) sync_threads(1 + team_, 256);
   }
   __forceinline__ void pass_turn() const {
-    if constexpr (Config::kOrdered) asm volatile("bar.arrive %0, 256;" ::"r"(1 + (team_ + 1) % kTeams) : "memory");
+    if constexpr (kTeams > 1) asm volatile("bar.arrive %0, 256;" ::"r"(1 + (team_ + 1) % kTeams) : "memory");
   }
 
   __forceinline__ void start_scores(Scores& scores, unsigned turn, unsigned use) const {

@@ -18,6 +18,16 @@ int input_of(const Problem& problem, AttentionOperand which) {
   return stored_input(problem, problem.core()->inputs[which]);
 }
 
+/// Whether runs of 16 bytes along the channels are whole, contiguous and aligned.
+bool moves_in_wide_runs(const Problem& problem) {
+  return std::ranges::all_of(kMultiplied, [&](AttentionOperand which) {
+    const Operand& operand = stored_operand(problem, which);
+    const auto is_whole = [&](const Dim& count) { return count.divisor() * size_of(operand.type.dtype) % 16 == 0; };
+    return operand.strides[3] == 1 && is_whole(operand.type.shape[3]) && operand.alignment >= 16 &&
+           std::all_of(operand.strides.begin(), operand.strides.end() - 1, is_whole);
+  });
+}
+
 void write_strided(KernelWriter& writer, const Problem& problem, AttentionOperand which) {
   const Operand& operand = stored_operand(problem, which);
   std::vector<std::string> strides;
@@ -61,20 +71,6 @@ bool is_stored_attention(const Problem& problem) {
 
 const Operand& stored_operand(const Problem& problem, AttentionOperand which) {
   return problem.inputs[input_of(problem, which)];
-}
-
-bool moves_in_runs(const Operand& operand, int64_t run) {
-  if (operand.strides[3] != 1 || operand.type.shape[3].divisor() % run != 0) return false;
-  return operand.alignment >= run * size_of(operand.type.dtype) &&
-         std::all_of(operand.strides.begin(), operand.strides.end() - 1,
-                     [&](const Dim& stride) { return stride.divisor() % run == 0; });
-}
-
-bool moves_in_wide_runs(const Problem& problem) {
-  return std::ranges::all_of(kMultiplied, [&](AttentionOperand which) {
-    const Operand& operand = stored_operand(problem, which);
-    return moves_in_runs(operand, 16 / size_of(operand.type.dtype));
-  });
 }
 
 bool suits_warpgroups(const Problem& problem) {

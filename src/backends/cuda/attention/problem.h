@@ -29,11 +29,7 @@ bool is_stored_attention(const Problem& problem);
 /// Where such an operand lies. A bias may be stored narrower than its type.
 const Operand& stored_operand(const Problem& problem, AttentionOperand which);
 
-/// Whether runs of this many elements along the last axis are whole, contiguous and aligned.
-bool moves_in_runs(const Operand& operand, int64_t run);
-/// Whether that holds of runs of 16 bytes in the queries, keys and values.
-bool moves_in_wide_runs(const Problem& problem);
-/// Whether tensor maps can describe those three, and they are of 16-bit floats.
+/// Whether tensor maps can describe the queries, keys and values, and they are of 16-bit floats.
 bool suits_warpgroups(const Problem& problem);
 
 // These write members of `struct Config`.

@@ -16,6 +16,17 @@ __device__ __forceinline__ void cluster_sync() {
   cluster_wait();
 }
 
+/// A whole barrier over kBlocks, which may be one and then need no cluster.
+template <int kBlocks>
+__device__ __forceinline__ void sync_blocks() {
+  if constexpr (kBlocks > 1) {
+    __syncwarp();
+    cluster_sync();
+  } else {
+    __syncthreads();
+  }
+}
+
 /// The same place in the shared memory of the cluster's block `rank`.
 template <class T>
 __device__ __forceinline__ T* in_block(T* shared, int rank) {

@@ -30,7 +30,7 @@ Launch compact_launch(const Problem& problem) {
   return std::move(writer).finish(launch_of("compact", 1, kThreads), call);
 }
 
-Launch suppress_launch(const Problem& problem) {
+Launch suppress_launch(const Problem& problem, const Target& target) {
   const Node& core = *problem.core();
   const Shape& shape = core.results[0].shape;
   KernelWriter writer(kHeader);
@@ -46,10 +46,15 @@ Launch suppress_launch(const Problem& problem) {
 
   const std::vector<Dim>& strides = problem.outputs[0].strides;
   const std::vector<std::string> dims{writer.dim(strides[0]), writer.dim(strides[1]), writer.dim(shape[1])};
+  // The time depends on the boxes, so the tuner's made-up ones could not decide this.
+  const bool splits = target.has_dependent_launch() && shape[1].typical() > 2 * kThreads &&
+                      shape[0].typical() * kClusterBlocks <= target.multiprocessors;
+  Launch launch = launch_of("suppress", shape[0], kThreads);
+  launch.grid[1] = launch.cluster[1] = splits ? kClusterBlocks : 1;
   const std::string call =
-      fmt::format("run_suppress<Boxes, Candidate, Threshold>(p, {} + static_cast<long long>(blockIdx.x) * {}, {}, {});",
-                  writer.pointer(Address::output(0), DType::boolean), dims[0], dims[1], dims[2]);
-  return std::move(writer).finish(launch_of("suppress", shape[0], kThreads), call);
+      fmt::format("run_suppress<{}, Boxes, Candidate, Threshold>(p, {} + blockIdx.x * 1ll * {}, {}, {});",
+                  launch.cluster[1], writer.pointer(Address::output(0), DType::boolean), dims[0], dims[1], dims[2]);
+  return std::move(writer).finish(launch, call);
 }
 
 class FilterFamily final : public Family {
@@ -67,9 +72,9 @@ class FilterFamily final : public Family {
     return {{{"filter", {}}, 1.5 * static_cast<double>(1 + rounds.typical())}};
   }
 
-  std::vector<Launch> launches(const Choice& choice, const Target& /*target*/) const override {
+  std::vector<Launch> launches(const Choice& choice, const Target& target) const override {
     const Problem& problem = *choice.problem;
-    return {problem.core()->op.is<Compact>() ? compact_launch(problem) : suppress_launch(problem)};
+    return {problem.core()->op.is<Compact>() ? compact_launch(problem) : suppress_launch(problem, target)};
   }
 };
 

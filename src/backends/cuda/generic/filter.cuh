@@ -1,7 +1,9 @@
 #pragma once
 
-// Compact and Suppress, in which an element's fate depends on all those before it. One block walks each list.
+// Compact and Suppress, in which an element's fate depends on all those before it. One block or cluster walks each
+// list.
 
+#include "backends/cuda/generic/cluster.cuh"
 #include "backends/cuda/generic/lanes.cuh"
 
 namespace ingot::cuda {
@@ -51,50 +53,60 @@ __device__ __forceinline__ bool hides(const Box& better, const Box& box, float t
   return (shared > 0 ? shared / (area(better) + area(box) - shared) : 0) > threshold;
 }
 
-/// A block of 32 warps settles 32 boxes among themselves, and then strikes the later ones that those kept hide.
-/// `alive` is the block's row of the output, with elements `stride` apart.
+/// A block of 32 warps settles 32 boxes among themselves, and then strikes the later ones that those kept hide. The
+/// kSplits blocks of a cluster all settle the same boxes, and divide the later ones. One may so read a group's flags
+/// after another has settled them, which leads it to the same answer.
+/// `alive` is the list's row of the output, with elements `stride` apart.
 ///   Boxes(p, list, i).read(), Candidate(p, list, i).read() and Threshold(p).read()
-template <class Boxes, class Candidate, class Threshold, class Params>
+template <int kSplits, class Boxes, class Candidate, class Threshold, class Params>
 __device__ __forceinline__ void run_suppress(const Params& p, bool* alive, long long stride, long long length) {
   constexpr int kThreads = kWarpSize * kWarpSize;
   __shared__ Vector<float, 4> group[kWarpSize];
   __shared__ unsigned hidden_by[kWarpSize];
   const int lane = threadIdx.x % kWarpSize, warp = threadIdx.x / kWarpSize;
+  const int own = (warp * kSplits + blockIdx.y) * kWarpSize + lane;
 
   wait_for_previous_kernel(p);
   Status status;
   const float threshold = Threshold(p).read(status).at[0];
-  const auto box_at = [&](long long i) { return Boxes(p, blockIdx.x, i).read(status); };
-  for (long long i = threadIdx.x; i < length; i += kThreads) {
+  struct Item {
+    Box box;
+    bool is_alive;
+  };
+  const auto item_at = [&](long long i) {
+    return Item{Boxes(p, blockIdx.x, scalar::min(i, length - 1)).read(status), i < length && alive[i * stride]};
+  };
+  for (long long i = own; i < length; i += kSplits * kThreads) {
     alive[i * stride] = Candidate(p, blockIdx.x, i).read(status).at[0];
   }
-  __syncthreads();
+  sync_blocks<kSplits>();
 
   for (long long first = 0; first < length; first += kWarpSize) {
-    const long long mine = first + lane;
-    unsigned kept = __ballot_sync(kAllLanes, mine < length && alive[mine * stride]);
+    const Item mine = item_at(first + lane);
+    Item next = item_at(first + kWarpSize + own);
+    unsigned kept = __ballot_sync(kAllLanes, mine.is_alive);
     if (kept == 0) continue;
 
-    const Box box = box_at(scalar::min(mine, length - 1));
-    const Box better = shuffle(box, warp);
-    const unsigned hidden = __ballot_sync(kAllLanes, lane > warp && hides(better, box, threshold));
-    if (lane == warp) group[warp] = bit_cast<Vector<float, 4>>(box), hidden_by[warp] = hidden;
+    const Box better = shuffle(mine.box, warp);
+    const unsigned hidden = __ballot_sync(kAllLanes, lane > warp && hides(better, mine.box, threshold));
+    if (lane == warp) group[warp] = bit_cast<Vector<float, 4>>(mine.box), hidden_by[warp] = hidden;
     __syncthreads();
-    for (int i = 0; i < kWarpSize; ++i) {
-      if (kept >> i & 1) kept &= ~hidden_by[i];
+    for (unsigned rest = kept & __ballot_sync(kAllLanes, hidden_by[lane] & kept); rest != 0;
+         rest &= kept & (rest - 1)) {
+      kept &= ~hidden_by[__ffs(rest) - 1];
     }
-    if (warp == 0 && mine < length) alive[mine * stride] = kept >> lane & 1;
+    if (own < kWarpSize && mine.is_alive) alive[(first + lane) * stride] = kept >> lane & 1;
 
-    for (long long i = first + kWarpSize + threadIdx.x; i < length; i += kThreads) {
-      if (!alive[i * stride]) continue;
-      const Box later = box_at(i);
-      for (unsigned rest = kept; rest != 0; rest &= rest - 1) {
-        if (!hides(bit_cast<Box>(load<4>(group[__ffs(rest) - 1].at)), later, threshold)) continue;
-        alive[i * stride] = false;
-        break;
+    for (long long i = first + kWarpSize + own; i < length; i += kSplits * kThreads) {
+      const Item later = next;
+      next = item_at(i + kSplits * kThreads);
+      bool is_hidden = false;
+      for (unsigned rest = later.is_alive ? kept : 0; rest != 0; rest &= rest - 1) {
+        is_hidden |= hides(bit_cast<Box>(load<4>(group[__ffs(rest) - 1].at)), later.box, threshold);
       }
+      if (is_hidden) alive[i * stride] = false;
     }
-    __syncthreads();
+    sync_blocks<kSplits>();
   }
   status.report(p);
 }

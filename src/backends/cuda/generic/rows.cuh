@@ -49,8 +49,7 @@ class RowShare {
     if constexpr (kSplits > 1) {
       __shared__ T parts[kSplits];  // Each call has its own, since F is a lambda.
       if (threadIdx.x < kSplits) *in_block(&parts[blockIdx.y], threadIdx.x) = total;
-      __syncwarp();
-      cluster_sync();
+      sync_blocks<kSplits>();
       total = parts[0];
 #pragma unroll
       for (int split = 1; split < kSplits; ++split) total = Op::apply(total, parts[split]);

@@ -67,7 +67,7 @@ struct Sorter {
     for_own_entries([&](const Entry& entry) {
       if (!(bound.digits < bound.masked(entry))) *in_first_block(&sifted[atomicAdd(in_first_block(&size), 1)]) = entry;
     });
-    meet();
+    sync_blocks<kSplits>();
     if (blockIdx.y == 0) {
       const int padded = size <= 2 ? 2 : 1 << (32 - __clz(size - 1));
       for (int i = size + threadIdx.x; i < padded; i += Config::kThreads) sifted[i] = Least::identity();
@@ -123,15 +123,6 @@ struct Sorter {
     }
   };
 
-  static __device__ __forceinline__ void meet() {
-    __syncwarp();
-    if constexpr (kSplits > 1) {
-      cluster_sync();
-    } else {
-      __syncthreads();
-    }
-  }
-
   template <class U>
   static __device__ __forceinline__ U* in_split(U* shared, int split) {
     if constexpr (kSplits > 1) return in_block(shared, split);
@@ -159,7 +150,7 @@ struct Sorter {
       if (leading.key != bound.digits.key || leading.position != bound.digits.position) return;
       atomicAdd(&counts[(is_of_key ? int(entry.key >> shift) : int(entry.position >> shift)) & all], 1);
     });
-    meet();
+    sync_blocks<kSplits>();
     Position own[2] = {};
 #pragma unroll
     for (int i = 0; i < 2 * kSplits; ++i) own[i % 2] += *in_split(&counts[2 * threadIdx.x + i % 2], i / 2);
@@ -174,7 +165,7 @@ struct Sorter {
       narrowed = {bound.digits | placed(2 * threadIdx.x + i), bound.mask | placed(all), ahead, own[i],
                   bound.bits + width};
     }
-    meet();
+    sync_blocks<kSplits>();
     bound = narrowed;
   }
 
