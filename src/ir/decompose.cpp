@@ -19,30 +19,16 @@ Value softmax(Builder& b, Value input) {
   return b.cast(powers / b.reduce(Combine::sum, powers, last), input.dtype());
 }
 
-Expr reciprocal_spread(Builder& b, Expr deviations, const Ints& axes, double epsilon) {
-  return b.map(Fn::rsqrt, {b.mean(deviations * deviations, axes) + epsilon});
-}
-
-Expr deviations_of(Builder& b, Value input, const Ints& axes, bool centered) {
-  const Expr x = widened(b, input);
-  return centered ? x - b.mean(x, axes) : x;
-}
-
 Value normalize(Builder& b, const Normalize& op, Value input) {
-  const Expr x = deviations_of(b, input, op.axes, op.centered);
-  return b.cast(x * reciprocal_spread(b, x, op.axes, op.epsilon), input.dtype());
+  const Expr wide = widened(b, input), x = op.centered ? wide - b.mean(wide, op.axes) : wide;
+  return b.cast(x * b.map(Fn::rsqrt, {b.mean(x * x, op.axes) + op.epsilon}), input.dtype());
 }
 
-Value normalized_matmul(Builder& b, const NormalizedMatMul& op, Value x, Value w) {
-  const Ints last{x.rank() - 1};
-  return b.add(MatMul{}, {x, w}) * reciprocal_spread(b, deviations_of(b, x, last, op.centered), last, op.epsilon);
-}
-
-Value moments(Builder& b, Value x) {
+Value moments(Builder& b, const Moments& op, Value x) {
   const int last = x.rank();
   Shape shape = x.shape();
-  shape.back() = floor_div(shape.back(), Moments::kLength);
-  shape.emplace_back(Moments::kLength);
+  shape.back() = floor_div(shape.back(), op.length);
+  shape.emplace_back(op.length);
   const Expr parts = b.move_axis(b.reshape(x, shape), last - 1, 0);
   return b.concat({b.mean(parts, {last}), b.mean(parts * parts, {last})}, last);
 }
@@ -101,8 +87,7 @@ Value dequantize(Builder& b, Value q, Value scale, Value zero_point) {
 Value decompose(Builder& b, const Op& op, std::span<const Value> inputs) {
   if (op.is<Softmax>()) return softmax(b, inputs[0]);
   if (const auto* norm = op.as<Normalize>()) return normalize(b, *norm, inputs[0]);
-  if (const auto* product = op.as<NormalizedMatMul>()) return normalized_matmul(b, *product, inputs[0], inputs[1]);
-  if (op.is<Moments>()) return moments(b, inputs[0]);
+  if (const auto* parts = op.as<Moments>()) return moments(b, *parts, inputs[0]);
   if (const auto* rows = op.as<Standardize>()) return standardize(b, *rows, inputs[0], inputs[1]);
   if (const auto* heads = op.as<Attention>()) return attention(b, *heads, inputs);
   if (op.is<Quantize>()) return quantize(b, inputs[0], inputs[1], inputs[2]);

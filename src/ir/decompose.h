@@ -7,7 +7,7 @@
 namespace ingot {
 
 inline bool is_composite(const Op& op) {
-  return op.is<Softmax, Normalize, NormalizedMatMul, Moments, Standardize, Attention, Quantize, Dequantize>();
+  return op.is<Softmax, Normalize, Moments, Standardize, Attention, Quantize, Dequantize>();
 }
 
 /// The meaning of a composite operator, in simpler ones. Attention's contains a Softmax.

@@ -250,17 +250,16 @@ class Rules {
     return {{dtype, shape}};
   }
 
-  Types operator()(const NormalizedMatMul& /*op*/) { return (*this)(MatMul{}); }
-
   Types operator()(const Softmax& /*op*/) { return {floats(over_axes({only().rank() - 1}))}; }
 
   Types operator()(const Normalize& op) { return {floats(over_axes(op.axes))}; }
 
-  Types operator()(const Moments& /*op*/) {
+  Types operator()(const Moments& op) {
+    require(op.length > 0, "a part cannot have {} elements", op.length);
     Shape shape = over_axes({only().rank() - 1}).shape;
     has_dtype(0, DType::f32);
-    must_.equal(mod(shape.back(), Moments::kLength), 0, "the rows must divide into whole parts");
-    shape.insert(shape.begin(), floor_div(shape.back(), Moments::kLength));
+    must_.equal(mod(shape.back(), op.length), 0, "the rows must divide into whole parts");
+    shape.insert(shape.begin(), floor_div(shape.back(), op.length));
     shape.back() = 2;
     return {{DType::f32, shape}};
   }

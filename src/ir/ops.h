@@ -283,21 +283,12 @@ struct Normalize {
   void fields(this auto& op, auto&& f) { f("axes", op.axes), f("epsilon", op.epsilon), f("centered", op.centered); }
 };
 
-/// (x, w: [K, N]): MatMul, with each row of the result scaled as Normalize would scale that row of x. If every column
-/// of w has a mean of zero, or without `centered`, that is the product of the normalized x. Only back ends make it.
-struct NormalizedMatMul {
-  static constexpr std::string_view kName = "normalized_matmul";
-  double epsilon;
-  bool centered = true;
-  void fields(this auto& op, auto&& f) { f("epsilon", op.epsilon), f("centered", op.centered); }
-};
-
-/// (x: f32[rows..., C]) -> f32[C / kLength, rows..., 2]: the sum and the sum of squares of each kLength neighbours.
+/// (x: f32[rows..., C]) -> f32[C / length, rows..., 2]: the mean and the mean square of each `length` neighbours.
 /// Only back ends make this and Standardize, which split a normalization so that other kernels can do its work.
 struct Moments {
   static constexpr std::string_view kName = "moments";
-  static constexpr int64_t kLength = 32;
-  void fields(auto&& /*f*/) const {}
+  int64_t length;
+  void fields(this auto& op, auto&& f) { f("length", op.length); }
 };
 
 /// (y: f32[rows..., N], moments of some x): each row of y, scaled as Normalize would scale that row of x.
@@ -407,8 +398,8 @@ struct Plugin {
 #define INGOT_OPERATORS(X)                                                                                           \
   X(Input) X(Constant) X(DimValues) X(Iota) X(Map) X(Cast) X(Bitcast) X(Reshape) X(Transpose) X(Broadcast) X(Slice)  \
   X(Concat) X(Pad) X(Gather) X(Scatter) X(Compact) X(Reduce) X(Scan) X(Sort) X(Suppress) X(Pool) X(Conv) X(MatMul)   \
-  X(Softmax) X(Normalize) X(NormalizedMatMul) X(Moments) X(Standardize) X(Attention) X(Quantize) X(Dequantize)       \
-  X(ReadDims) X(Check) X(If) X(Loop) X(Plugin) X(RandomKey)
+  X(Softmax) X(Normalize) X(Moments) X(Standardize) X(Attention) X(Quantize) X(Dequantize) X(ReadDims) X(Check)      \
+  X(If) X(Loop) X(Plugin) X(RandomKey)
 // clang-format on
 
 }  // namespace ingot

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <unordered_set>
 
+#include "backends/cuda/matrix/blocks.h"
 #include "backends/cuda/source.h"
 #include "ir/decompose.h"
 #include "passes/match.h"
@@ -70,7 +72,7 @@ class Folding {
     const DType narrow = x.node->notes.storage.value_or(DType::f32);
     const Dim& width = x.shape().back();
     const int64_t rows = x.type().count().typical() / std::max<int64_t>(width.typical(), 1);
-    if (size_of(narrow) != 2 || !width.is_constant() || width.typical() % Moments::kLength != 0) return;
+    if (size_of(narrow) != 2 || !width.is_constant() || width.typical() % kShortestPart != 0) return;
     if (rows < kFewestRows || rows > most_rows_ || !ends_epilogue(x, uses_)) return;
 
     Value result = norm.result();
@@ -115,10 +117,17 @@ class Folding {
   std::unordered_set<const Node*> products_, sums_;
 };
 
+/// Long parts leave readers less to load, and short ones let few rows spread over more blocks.
+int64_t part_length(Value x) {
+  const int64_t width = x.shape().back().typical(), wanted = width > 1536 ? 128 : 64;
+  return x.type().count().typical() > 2 * kMostRowsWithoutWgmma * width ? std::gcd(width, wanted) : kShortestPart;
+}
+
 Expr standardize(Builder& b, Value rows, const Node& norm, bool shifts) {
   const Notes notes = std::exchange(b.notes, {.sources = norm.notes.sources});
   const Normalize& op = *norm.op.as<Normalize>();
-  const Expr result = b.add(Standardize{op.epsilon, op.centered, shifts}, {rows, b.add(Moments{}, {norm.inputs[0]})});
+  const Value moments = b.add(Moments{part_length(norm.inputs[0])}, {norm.inputs[0]});
+  const Expr result = b.add(Standardize{op.epsilon, op.centered, shifts}, {rows, moments});
   b.notes = notes;
   return result;
 }

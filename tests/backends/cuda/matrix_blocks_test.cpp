@@ -159,7 +159,7 @@ TEST(SplitNormalization, MeansWhatNormalizeDoes) {
   const auto split = [](const Graph& /*graph*/) {
     return parse_graph(R"(
       graph(%x: f32[n, 3, 96]) {
-        %m = moments(%x)
+        %m = moments(%x) {length = 32}
         %y = standardize(%x, %m) {epsilon = 1e-3}
         return %y
       })");

@@ -150,9 +150,9 @@ const Node* sequel_of(std::span<const Node* const> group, const Uses& uses, cons
   const auto is_foreign = [](const Node* node) { return is_core(node->op) && !node->op.is<Standardize>(); };
   if (!is_matrix_product(*group.front()) || std::ranges::any_of(group.subspan(1), is_foreign)) return nullptr;
   for (const Node* reader : uses.readers(group.back()->result())) {
-    if (!reader->op.is<Moments>()) continue;
-    // A warp of the tiled kernel has only the shortest part.
-    const bool is_short = reader->results[0].shape[0] * 32 == reader->inputs[0].shape().back();
+    const auto* moments = reader->op.as<Moments>();
+    if (!moments) continue;
+    const bool is_short = moments->length == kShortestPart;
     return is_short || (target.has_wgmma() && suits_copy_engine(*group.front())) ? reader : nullptr;
   }
   return second_product(group, uses, target);

@@ -10,6 +10,9 @@
 
 namespace ingot::cuda {
 
+/// The length of Moments that every matrix kernel can write. Longer ones need wgmma.
+constexpr int64_t kShortestPart = 32;
+
 /// The product `core` and the nodes up to the last Standardize that its epilogue can do, or nothing if there is none.
 std::vector<const Node*> standardized_block(const Node& core, const Uses& uses);
 

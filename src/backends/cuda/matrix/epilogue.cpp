@@ -101,7 +101,7 @@ int64_t Epilogue::bytes_of(const std::vector<int>& inputs) const {
 }
 
 int64_t Epilogue::moments_length() const {
-  return measures() ? handed_.shape().back().typical() / problem_.outputs[moments_output_].type.shape[0].typical() : 0;
+  return measures() ? problem_.group->outputs()[moments_output_].value.producer<Moments>()->length : 0;
 }
 
 int64_t Epilogue::row_registers() const {
