@@ -92,8 +92,17 @@ def skips(graph: Graph, nodes: int) -> list[str]:
     return [x]
 
 
+def data_dependent(graph: Graph, nodes: int) -> list[str]:
+    """Each NonZero adds a symbol."""
+    x = "x"
+    while len(graph.nodes) < nodes:
+        found = graph.add("Cast", graph.add("NonZero", x), to=onnx.TensorProto.FLOAT)
+        x = graph.add("Add", graph.layer(x), graph.add("ReduceSum", found))
+    return [x]
+
+
 GRAPHS: dict[str, Callable[[Graph, int], list[str]]] = {
-    make.__name__: make for make in (chain, elementwise, branches, concatenated, skips)
+    make.__name__: make for make in (chain, elementwise, branches, concatenated, skips, data_dependent)
 }
 
 

@@ -4,12 +4,26 @@
 
 #include <algorithm>
 
+#include "ir/attributes.h"
 #include "ir/strides.h"
 #include "ir/text.h"
 #include "plan/fusion.h"
 #include "support/error.h"
 
 namespace ingot {
+namespace {
+
+/// By id.
+using UsedSymbols = std::map<int, const Symbol*>;
+
+void collect_symbols(const Graph& graph, UsedSymbols& used) {
+  for (const Node* node : graph.nodes()) {
+    for_each_symbol(*node, [&](const Symbol& symbol) { used[symbol.id] = &symbol; });
+    for (const Region& region : node->op.regions()) collect_symbols(*region, used);
+  }
+}
+
+}  // namespace
 
 bool Operand::is_dense() const { return Strided{type.shape, strides, 0}.is_dense(); }
 
@@ -26,11 +40,21 @@ int Problem::input_index(Value value) const {
 }
 
 std::string Problem::key() const {
-  std::string key = print(*group, {.notes = false, .names = false});
+  std::string key = print(*group, {.notes = false, .names = false, .symbols = false});
+  UsedSymbols used;
+  collect_symbols(*group, used);
   for (const auto* operands : {&inputs, &outputs}) {
     for (const Operand& operand : *operands) {
       key += fmt::format("[{}] {} {}\n", fmt::join(operand.strides, ", "), operand.alignment, operand.constant);
+      for (const Dim& stride : operand.strides)
+        stride.for_each_symbol([&](const Symbol& each) { used[each.id] = &each; });
     }
+  }
+  // A model may have thousands of symbols, so only their number stands for the others. That still keeps a static
+  // variant's quick tuning from being taken over by a static engine.
+  key += fmt::format("{} symbols\n", group->symbols()->all().size());
+  for (const auto& [id, symbol] : used) {
+    key += fmt::format("{} {} {} {}\n", symbol->name, symbol->range.min, symbol->range.max, symbol->typical);
   }
   return key;
 }
