@@ -40,7 +40,7 @@ class Graph:
 
     def add(self, operator: str, *inputs: str, **attributes: int) -> str:
         name = f"n{len(self.nodes)}"
-        self.nodes.append(helper.make_node(operator, inputs, [name], name, **attributes))  # type: ignore[arg-type]
+        self.nodes.append(helper.make_node(operator, inputs, [name], name, **attributes))
         return name
 
     def weight(self, *shape: int) -> str:
@@ -121,7 +121,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def build(trtexec: Path, model: Path, target: str, folder: Path) -> Cost:
-    command = [trtexec, f"--onnx={model}", *TARGETS[target], "--skipInference", f"--saveEngine={folder / 'engine'}"]
+    command = [str(trtexec), f"--onnx={model}", *TARGETS[target], "--skipInference", f"--saveEngine={folder}/engine"]
     result = subprocess.run([sys.executable, "-Sc", METER, *command], capture_output=True, text=True, check=False)
     if result.returncode:
         raise BenchError(f"building {model.name} for {target} failed: {result.stderr[-600:]}")
