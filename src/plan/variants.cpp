@@ -38,6 +38,15 @@ constexpr double kMisfit = 0.11;
 /// Variants may add as much device memory as the plan needs without them, within these bounds.
 constexpr int64_t kLeastAllowance = int64_t{64} << 20, kMostAllowance = int64_t{512} << 20;
 
+/// Each attempt lowers and packs the weights again. Past this size, that takes a build too much time and host memory.
+constexpr int64_t kMostWeightBytes = int64_t{1} << 30;
+
+int64_t weight_bytes(const Plan& plan) {
+  int64_t bytes = 0;
+  for (const Blob& constant : plan.constants) bytes += std::ssize(constant.bytes());
+  return bytes;
+}
+
 double total_us(const Program& root) {
   double total = 1;  // A launch, so that no time is zero.
   for_each_program(root, [&](const Program& program) {
@@ -66,9 +75,7 @@ class VariantPlanner {
     options_.known_constants = &pool_;
     options_.level = effort_at(options_.level).level;
     times_[ladder.typical_rung()] = total_us(plan.program);
-    int64_t bytes = arena_bytes_;
-    for (const Blob& constant : plan.constants) bytes += std::ssize(constant.bytes());
-    allowance_ = std::clamp(bytes, kLeastAllowance, kMostAllowance);
+    allowance_ = std::clamp(arena_bytes_ + weight_bytes(plan), kLeastAllowance, kMostAllowance);
   }
 
   /// The ends of the ladder come first, and then the middle of whichever gap may lose most, the wide gaps first.
@@ -185,7 +192,8 @@ void add_variants(Plan& plan, const Graph& graph, const Backend& backend, const 
   const Effort& effort = effort_at(options.level);
   const int attempts = std::clamp(effort.budget / std::max<int>(plan.code.size(), 1), effort.fewest, effort.most);
   const bool is_wanted = options.precedent ? !options.precedent->variants.empty() : attempts > 0;
-  if (!is_wanted || graph.symbols()->all().empty() || keeps_state(graph)) return;
+  if (!is_wanted || graph.symbols()->all().empty() || keeps_state(graph) || weight_bytes(plan) > kMostWeightBytes)
+    return;
 
   const Ladder ladder(graph);
   VariantPlanner planner(plan, ladder, backend, options, pool);
