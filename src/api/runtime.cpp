@@ -27,11 +27,11 @@ class Runtime final : public Reporting<nv::IRuntime> {
     return load_from(__func__, [&] { return borrow(data, size); });
   }
   nv::ICudaEngine* deserializeCudaEngine(nv::IStreamReader& reader) noexcept override {
-    return load_from(__func__, [&] { return read_to_end([&](void* to, int64_t n) { return reader.read(to, n); }); });
+    return load_from(__func__, [&] { return read_engine([&](void* to, int64_t n) { return reader.read(to, n); }); });
   }
   nv::ICudaEngine* deserializeCudaEngine(nv::IStreamReaderV2& reader) noexcept override {
     return load_from(__func__,
-                     [&] { return read_to_end([&](void* to, int64_t n) { return reader.read(to, n, nullptr); }); });
+                     [&] { return read_engine([&](void* to, int64_t n) { return reader.read(to, n, nullptr); }); });
   }
   void setDLACore(int32_t core) noexcept override {
     attempt(__func__, [&] { require(core == -1, "there is no DLA"); });

@@ -28,24 +28,22 @@ nv::IHostMemory* serialized(EngineFile file) { return host_memory(join_and_free(
 
 void save(const EngineFile& file, const char* path) { write_file(text_of(path), file.serialize()); }
 
-Blob read_to_end(const std::function<int64_t(void*, int64_t)>& read) {
-  constexpr int64_t kPieceBytes = 64 << 20;  // malloc gives a block of this size back to the system when it is freed.
+Blob read_engine(const std::function<int64_t(void*, int64_t)>& read) {
   constexpr int64_t kBytesPerCall = 4 << 20;
-  std::vector<Blob> pieces;
-  Blob piece = Blob::allocate(kPieceBytes);
-  int64_t filled = 0;
-  while (true) {
-    const int64_t wanted = std::min(kBytesPerCall, kPieceBytes - filled);
-    const int64_t count = read(piece.mutable_data() + filled, wanted);
-    require(count >= 0 && count <= wanted, "the stream reader failed");
-    if (count == 0) break;
-    filled += count;
-    if (filled < kPieceBytes) continue;
-    pieces.push_back(std::exchange(piece, Blob::allocate(kPieceBytes)));
-    filled = 0;
+  Blob bytes;
+  for (size_t size = 0; (size = EngineFile::least_size(bytes)) > bytes.size();) {
+    Blob longer = Blob::allocate(size);
+    int64_t filled = std::ranges::copy(bytes.bytes(), longer.mutable_data()).out - longer.data();
+    while (filled < std::ssize(longer)) {
+      const int64_t wanted = std::min(kBytesPerCall, std::ssize(longer) - filled);
+      const int64_t count = read(longer.mutable_data() + filled, wanted);
+      require(count >= 0 && count <= wanted, "the stream reader failed at byte {}", filled);
+      if (count == 0) return longer.slice(0, filled);
+      filled += count;
+    }
+    bytes = longer;
   }
-  pieces.push_back(piece.slice(0, filled));
-  return join_and_free(std::move(pieces));
+  return bytes;
 }
 
 }  // namespace ingot::api

@@ -16,6 +16,7 @@ nvinfer1::IHostMemory* serialized(EngineFile file);
 void save(const EngineFile& file, const char* path);
 
 /// `read(destination, size)` gives up to `size` bytes and returns their number, which is zero at the end.
-Blob read_to_end(const std::function<int64_t(void*, int64_t)>& read);
+/// It is never asked for more than the engine has: some readers fail then, and some streams go on with other data.
+Blob read_engine(const std::function<int64_t(void*, int64_t)>& read);
 
 }  // namespace ingot::api

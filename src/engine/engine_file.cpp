@@ -210,6 +210,24 @@ EngineFile EngineFile::read(const Blob& bytes) {
   return file;
 }
 
+size_t EngineFile::least_size(const Blob& start) {
+  constexpr uint64_t kMaxHeaderBytes = uint64_t{1} << 31;
+  if (start.size() < sizeof(Prefix) || !start.text().starts_with(kMagic)) return sizeof(Prefix);
+  Prefix prefix{};
+  std::memcpy(&prefix, start.data(), sizeof prefix);
+  if (prefix.header_bytes > kMaxHeaderBytes) damaged("its header claims {} bytes", prefix.header_bytes);
+  const auto padded = [](size_t size) { return size + padding_after(size); };
+  size_t size = padded(sizeof prefix + prefix.header_bytes);
+  if (start.size() < size) return size;
+
+  Cursor cursor(start);
+  const Header header = read_header(cursor);
+  for (const PartEntry& part : header.parts) {
+    for (const int64_t bytes : part.sizes) size = padded(size + bytes);
+  }
+  return size;
+}
+
 std::vector<Blob> EngineFile::serialize() const {
   const Blob header = encode_header(header_of(manifest_, parts_));
   const Blob padding = zeros(padding_after(sizeof(Prefix) + header.size()));

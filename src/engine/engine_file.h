@@ -43,6 +43,8 @@ class EngineFile {
   /// Reads the header only. Explains what the bytes are if they are not an engine of Ingot's.
   /// They may have any alignment.
   static EngineFile read(const Blob& bytes);
+  /// How long a file that begins with `start` is at the least. It grows with `start` until it is the whole length.
+  static size_t least_size(const Blob& start);
   /// The bytes of the file, in pieces, for write_file or join. The same content always gives the same bytes.
   std::vector<Blob> serialize() const;
 

@@ -134,9 +134,10 @@ TEST_F(Engines, StrongTypingKeepsTheLayersTypes) {
   EXPECT_EQ(engine->getTensorDataType("y"), DataType::kHALF);
 }
 
-TEST_F(Engines, LoadsFromAStreamInSmallPieces) {
+TEST_F(Engines, LoadsFromAStreamInSmallPiecesAndAsksForNoMore) {
   struct : IStreamReader {
     int64_t read(void* to, int64_t size) override {
+      if (size > std::ssize(rest)) return -1;
       const size_t count = rest.copy(static_cast<char*>(to), std::min<int64_t>(size, 500));
       rest.remove_prefix(count);
       return static_cast<int64_t>(count);
@@ -149,6 +150,11 @@ TEST_F(Engines, LoadsFromAStreamInSmallPieces) {
   ASSERT_NE(engine, nullptr) << logger.problems;
   context.reset(engine->createExecutionContext());
   EXPECT_EQ(infer_affine(), (Numbers{3, 9}));
+  EXPECT_TRUE(reader.rest.empty());
+
+  reader.rest = {static_cast<const char*>(serialized->data()), serialized->size() - 1};
+  EXPECT_EQ(runtime->deserializeCudaEngine(reader), nullptr);
+  EXPECT_TRUE(logger.said("the stream reader failed"));
 }
 
 TEST_F(Engines, ListenerSeesDebugTensorsThatAreNoBindings) {
