@@ -9,9 +9,9 @@
 #include <optional>
 #include <random>
 
+#include "plan/trace.h"
 #include "runtime/control_flow.h"
 #include "runtime/frame.h"
-#include "runtime/trace.h"
 #include "support/error.h"
 #include "support/hash.h"
 
