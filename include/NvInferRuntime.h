@@ -375,6 +375,19 @@ inline IRefitter* createInferRefitter(ICudaEngine& engine, ILogger& logger) noex
   return ingotCreateRefitter(&engine, &logger);
 }
 
+// TensorRT names each version of an interface. Some plugins spell that out.
+namespace v_1_0 {
+using nvinfer1::IPluginCreator;
+using nvinfer1::IPluginCreatorV3One;
+using nvinfer1::IPluginV3;
+using nvinfer1::IPluginV3OneBuild;
+using nvinfer1::IPluginV3OneCore;
+using nvinfer1::IPluginV3OneRuntime;
+}  // namespace v_1_0
+namespace v_2_0 {
+using IPluginV3OneBuild = IPluginV3OneBuildV2;
+}
+
 /// As tutorials spell it. Clients may declare the same alias themselves.
 using Severity = ILogger::Severity;
 

@@ -1,5 +1,6 @@
 #include "plugins/registry.h"
 
+#include <dlfcn.h>
 #include <fmt/ranges.h>
 #include <sys/mman.h>
 
@@ -101,6 +102,11 @@ std::filesystem::path file_in_memory(const std::string& name, std::string_view b
     throw Error(ErrorCode::kInvalidState, "cannot unpack the plugin library '{}': {}", name, std::strerror(errno));
   }
   return path;
+}
+
+bool are_in_one_binary(const void* a, const void* b) {
+  Dl_info first{}, second{};
+  return dladdr(a, &first) != 0 && dladdr(b, &second) != 0 && first.dli_fbase == second.dli_fbase;
 }
 
 /// Set while this thread opens a library that an engine holds. The program may well have another copy of it.
@@ -233,7 +239,9 @@ class Registry final : public nvinfer1::IPluginRegistry {
     if (creator.v2) creator.v2->setPluginNamespace(namespaces_.insert(name_space).first->c_str());
     const PluginId own = id_of(creator), id{own.name, own.version, name_space};
     if (const auto other = std::ranges::find(entries_, id, &Entry::id); other != entries_.end()) {
-      require(other->object == &object || tolerates_duplicates, "the plugin {} is already registered", id);
+      // A library may both register a creator as it is opened and hand over another like it.
+      const bool is_twin = library && are_in_one_binary(other->object, &object);
+      require(other->object == &object || is_twin || tolerates_duplicates, "the plugin {} is already registered", id);
       return;
     }
     entries_.push_back({id, own.name_space, &object, creator, library});

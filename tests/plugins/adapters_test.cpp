@@ -321,6 +321,7 @@ TEST(PluginRegistry, TakesAndGivesUpTheCreatorsOfALibrary) {
   ASSERT_NE(library, nullptr);
   EXPECT_EQ(plugin_registry().loadLibrary(path.c_str()), library);
   EXPECT_NE(plugin_registry().getPluginCreator("FromLibrary", "1", "vendor"), nullptr);
+  EXPECT_NE(plugin_registry().getPluginCreator("BothWays", "1"), nullptr);
   plugin_registry().deregisterLibrary(library);
   EXPECT_EQ(plugin_registry().getPluginCreator("FromLibrary", "1", "vendor"), nullptr);
 }

@@ -26,6 +26,7 @@ struct LoggerWithoutNoexcept : ILogger {
 static_assert(!std::is_abstract<LoggerWithoutNoexcept>::value, "one method makes a logger");
 static_assert(std::is_same<::Severity, nvinfer1::Severity>::value, "clients may declare the alias too");
 static_assert(std::is_trivially_copyable<Dims>::value, "plugins serialize Dims as bytes");
+static_assert(std::is_base_of<v_1_0::IPluginV3OneBuild, v_2_0::IPluginV3OneBuild>::value, "plugins name versions");
 static_assert(EnumMax<OptProfileSelector>() == 3 && EnumMax<TensorFormat>() == 13, "clients size arrays with it");
 
 }  // namespace
