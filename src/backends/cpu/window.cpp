@@ -46,7 +46,7 @@ simd::RowTable WindowRows::table(const float* x, int64_t first, int64_t count) c
     fill_line(x + plane / depth.output * image_stride_, plane % depth.output * depth.stride,
               line % height.output * height.stride, column, run, starts + done, count, patches);
   }
-  return {starts, count, count, taps()};
+  return {starts, count, count, taps(), padding_.data()};
 }
 
 void WindowRows::fill_line(const float* image, int64_t z, int64_t y, int64_t column, int64_t count,

@@ -36,6 +36,13 @@ void multiply_registers(const Product& p, int64_t row, int64_t column, Prefetch 
     const float* left[kRows];
     INGOT_EACH(r, kRows) left[r] = p.left.starts[tap * p.left.pitch + row + r];
     const float* end = right + p.depth * right_step;
+    // Most taps of a widely dilated window read nothing but zeros.
+    bool is_outside = true;
+    INGOT_EACH(r, kRows) is_outside = is_outside && left[r] == p.left.padding;
+    if (is_outside) {
+      right = end;
+      prefetch.at += p.depth * prefetch.step;
+    }
     for (int64_t k = p.left_offset; right != end; k += left_step, right += right_step, prefetch.at += prefetch.step) {
       __builtin_prefetch(prefetch.at, 0, 2);
       V weights[kVectors];

@@ -52,6 +52,7 @@ struct RowTable {
   const float* const* starts;  ///< starts[tap * pitch + row]
   int64_t pitch;
   int64_t rows, taps;
+  const float* padding = nullptr;  ///< The start of every run that lies outside the image.
 };
 
 /// sums[rows, columns] = left[rows, taps * depth] x right[taps * depth, columns]
