@@ -124,6 +124,16 @@ class Shift(trt.IPluginV2DynamicExt):
     def enqueue_on_host(self, input_desc, output_desc, inputs, outputs, workspace):
         floats_at(outputs[0], output_desc[0])[:] = floats_at(inputs[0], input_desc[0]) + self.addend * self.rows
 
+    def enqueue(self, input_desc, output_desc, inputs, outputs, workspace, stream):
+        import cupy
+
+        def floats(address):
+            memory = cupy.cuda.UnownedMemory(address, 4 * trt.volume(input_desc[0].dims), self)
+            return cupy.ndarray(tuple(input_desc[0].dims), np.float32, cupy.cuda.MemoryPointer(memory, 0))
+
+        with cupy.cuda.ExternalStream(stream):
+            cupy.add(floats(inputs[0]), self.addend * self.rows, out=floats(outputs[0]))
+
 
 class ShiftCreator(trt.IPluginCreator):
     name = "Shift"
@@ -144,6 +154,20 @@ def test_a_v2_plugin_from_onnx_and_by_hand(client):
     engine = client.build(client.network.add_plugin_v2([client.network.get_output(0)], Shift(0.25)))
     assert_array_equal(run(engine.create_execution_context(), X), [X + 3, X + 3.5])
     assert registry.deregister_creator(creator)
+
+
+@pytest.mark.gpu
+def test_a_plugin_queues_work_on_the_gpu():
+    pytest.importorskip("cupy")
+    creator = ShiftCreator()
+    assert trt.get_plugin_registry().register_creator(creator, "")
+    trt.set_device(0)
+    model = onnx_model("g (float[2, 3] x) => (float[2, 3] y) { n = Neg(x) y = test.Shift<scalar = 1.5>(n) }")
+    engine = trt.build(model)
+    trt.set_device("")
+    for x in (X, 2 * X):
+        assert_array_equal(engine(x), 3 - x)
+    assert trt.get_plugin_registry().deregister_creator(creator)
 
 
 def test_plugins_share_a_resource_until_the_last_lets_go():
