@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import time
 import urllib.error
@@ -155,3 +156,21 @@ def test_offline_inference(cluster, tokens):
     assert sorted(result["row"] for result in results) == list(range(20))
     for result in results:
         assert_allclose(result["total"], engine(**token_inputs(1, 6, result["row"]))["total"][0], atol=1e-6)
+
+
+def test_the_example_in_the_manual(cluster, source_dir, tmp_path):
+    import ray
+    from ray import serve
+
+    graph = """g (int64[n, t] input_ids, int64[n, t] attention_mask) => (int64[n, t] y) {
+        y = Mul(input_ids, attention_mask) }"""
+    ingotrt.set_device("cpu")
+    shapes = dict.fromkeys(("input_ids", "attention_mask"), [(1, 1), (4, 4), (64, 8)])
+    ingotrt.build(onnx_model(graph), shapes=shapes).save(tmp_path / "encoder.plan")
+    ids, mask = np.array([[7, 8, 9]]), np.array([[1, 1, 0]])
+    dataset = ray.data.from_items([{"input_ids": ids[0], "attention_mask": mask[0]}])
+    names = {"path": tmp_path / "encoder.plan", "ids": ids, "mask": mask, "dataset": dataset}
+    (example,) = re.findall(r"## Ray.*?```python\n(.*?)```", (source_dir / "docs/python.md").read_text(), re.DOTALL)
+    exec(example, names)
+    serve.delete("default")
+    assert names["outputs"]["y"].tolist() == [row["y"].tolist() for row in names["results"].take_all()] == [[7, 8, 0]]
