@@ -32,9 +32,9 @@ def trtexec_arguments(page):
     return in_blocks + re.findall(r"\| `(?:\./dev run )?(--(?:onnx|loadEngine)=\S+\.[^`]*)` \|", page.read_text())
 
 
-def write_model(path, batch):
-    graph = f"""g (float[{batch}, 3, 224, 224] x) => (float[{batch}, 8, 1, 1] y) {{
-        features = Conv<strides = [16, 16]>(x, stem)
+def write_model(path, batch, x="x"):
+    graph = f"""g (float[{batch}, 3, 224, 224] {x}) => (float[{batch}, 8, 1, 1] y) {{
+        features = Conv<strides = [16, 16]>({x}, stem)
         active = Relu(features)
         pooled = GlobalAveragePool(active)
         ["/head/Conv"] y = Conv(pooled, head) }}"""
@@ -52,6 +52,7 @@ def folder(tmp_path, lib_dir):
     for name in ("plugin.so", "libmine.so"):
         shutil.copy(lib_dir / "AddScalarPlugin.so", tmp_path / name)
     write_model(tmp_path / "model.onnx", "n")
+    write_model(tmp_path / "resnet50.onnx", "n", "input")
     return tmp_path
 
 
