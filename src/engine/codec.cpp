@@ -184,16 +184,23 @@ class Decoder {
  private:
   using In = flexbuffers::Reference;
 
-  static void get(In in, bool& x) { x = in.AsBool(); }
-  static void get(In in, int& x) { x = in.AsInt32(); }
-  static void get(In in, int64_t& x) { x = in.AsInt64(); }
+  /// FlexBuffers would convert any other type, and a NaN with undefined behaviour.
+  static int64_t integer(In in) {
+    require(in.IsIntOrUint() || in.IsBool(), "one of its integers is of another type");
+    return in.AsInt64();
+  }
+
+  static void get(In in, bool& x) { x = integer(in) != 0; }
+  static void get(In in, int& x) { x = static_cast<int>(integer(in)); }
+  static void get(In in, int64_t& x) { x = integer(in); }
   static void get(In in, double& x) { x = in.AsDouble(); }
   static void get(In in, std::string& x) { x = in.AsString().str(); }
-  void get(In in, Dim& x) { x = in.IsString() ? parse_dim(in.AsString().str(), *symbols_) : Dim(in.AsInt64()); }
+  void get(In in, Dim& x) { x = in.IsString() ? parse_dim(in.AsString().str(), *symbols_) : Dim(integer(in)); }
 
   void get(In in, Blob& x) {
-    require(in.AsUInt64() < blobs_.size(), "it refers to blob {}, but has only {}", in.AsUInt64(), blobs_.size());
-    x = blobs_[in.AsUInt64()];
+    const size_t index = integer(in);
+    require(index < blobs_.size(), "it refers to blob {}, but has only {}", index, blobs_.size());
+    x = blobs_[index];
   }
 
   void get(In in, Tensor& x) {

@@ -1,5 +1,6 @@
 #include "build/build.h"
 
+#include <flatbuffers/flexbuffers.h>
 #include <gmock/gmock.h>
 
 #include "backends/devices.h"
@@ -169,6 +170,14 @@ TEST_F(Engines, RefuseNonsenseBehindSoundChecksums) {
     }
   }
   EXPECT_GT(refused, sound.size() / 4);
+}
+
+TEST_F(Engines, RefuseANanWhereAnIntegerBelongs) {
+  flexbuffers::Builder out;
+  out.Map([&] { out.Map("manifest", [&] { out.Map("settings", [&] { out.Double("max_batch_size", NAN); }); }); });
+  out.Finish();
+  const Blob header = Blob::copy_of(std::as_bytes(std::span(out.GetBuffer())));
+  EXPECT_THAT(failure_of([&] { decode_header(header); }), HasSubstr("integers is of another type"));
 }
 
 TEST_F(Engines, CheckOnlyThePartsThatTheyUse) {
