@@ -46,6 +46,10 @@ INGOT_API nvinfer1::ICudaEngine* loadEngine(nvinfer1::IRuntime& runtime, char co
 INGOT_API nvinfer1::IHostMemory* describeEngineFile(void const* data, size_t size, nvinfer1::ILogger& logger) noexcept;
 /// JSON on each step, at the context's shapes, by the names and in the order that IProfiler reports.
 INGOT_API nvinfer1::IHostMemory* describeLayers(nvinfer1::IExecutionContext& context) noexcept;
+/// What IEngineInspector would say of a serialized engine's plan for `target`, or else of its first. Needs no device.
+INGOT_API nvinfer1::IHostMemory* describeStoredLayers(void const* data, size_t size, char const* target,
+                                                      nvinfer1::LayerInformationFormat format,
+                                                      nvinfer1::ILogger& logger) noexcept;
 /// Gives the refitter every weight of `network`, which has the structure that the engine was built from.
 INGOT_API bool setWeightsFrom(nvinfer1::IRefitter& refitter, nvinfer1::INetworkDefinition& network) noexcept;
 /// What the engine's weights take on its device.

@@ -86,15 +86,20 @@ class PlanView {
   /// Other shapes may run other steps than opt does, but layers that are asked for by index are those of getNbLayers.
   enum class Steps { of_context, of_opt };
 
-  PlanView(const Engine& engine, const Context* context, Steps steps = Steps::of_context)
-      : settings_(engine.manifest().settings),
-        plan_(engine.plan(context ? context->profile() : 0)),
-        program_(context && steps == Steps::of_context ? context->program()
-                                                       : std::shared_ptr<const Program>(plan_, &plan_->program)),
+  /// A null `program` stands for the plan's own.
+  PlanView(const Manifest& manifest, std::shared_ptr<const Plan> plan, std::shared_ptr<const Program> program = {})
+      : manifest_(manifest),
+        plan_(std::move(plan)),
+        program_(program ? std::move(program) : std::shared_ptr<const Program>(plan_, &plan_->program)),
         symbols_(plan_->symbols->typical_values()) {
     for (const Step& step : program_->steps) {
       if (is_layer(step)) steps_.push_back(&step);
     }
+  }
+
+  PlanView(const Engine& engine, const Context* context, Steps steps = Steps::of_context)
+      : PlanView(engine.manifest(), engine.plan(context ? context->profile() : 0),
+                 context && steps == Steps::of_context ? context->program() : nullptr) {
     if (!context) return;
     for (const auto& [port, input] : std::views::enumerate(plan_->program.inputs)) {
       const Ints shape = context->shape(static_cast<int>(port));
@@ -125,6 +130,21 @@ class PlanView {
     return json;
   }
 
+  std::string describe_all(nv::LayerInformationFormat format) const {
+    std::vector<std::string> bindings;
+    for (const Port& port : manifest_.ports) {
+      if (!port.name.starts_with(kDebugPrefix)) bindings.push_back(port.name);
+    }
+    if (format == nv::LayerInformationFormat::kJSON) {
+      Json json{{"Layers", Json::array()}, {"Bindings", bindings}};
+      for (const Step* step : steps_) json["Layers"].push_back(describe(*step));
+      return dump(json);
+    }
+    std::string text = "Layers:\n";
+    for (const Step* step : steps_) text += line(*step) + '\n';
+    return fmt::format("{}\nBindings:\n{}\n", text, fmt::join(bindings, "\n"));
+  }
+
   std::string line(const Step& step) const {
     const auto types = [&](const std::vector<Operand>& operands) {
       std::vector<Type> concrete;
@@ -144,8 +164,8 @@ class PlanView {
   std::string metadata_of(const Step& step) const {
     std::vector<std::string> parts;
     for (const std::string& source : step.sources) {
-      const auto found = settings_.attributes.find(metadata_key(source));
-      if (found != settings_.attributes.end()) parts.push_back(found->second);
+      const auto found = manifest_.settings.attributes.find(metadata_key(source));
+      if (found != manifest_.settings.attributes.end()) parts.push_back(found->second);
     }
     return fmt::format("{}", fmt::join(parts, "\x1f"));
   }
@@ -183,22 +203,12 @@ class PlanView {
     return bytes;
   }
 
-  const Settings& settings_;
+  const Manifest& manifest_;
   std::shared_ptr<const Plan> plan_;
   std::shared_ptr<const Program> program_;
   Ints symbols_;
   std::vector<const Step*> steps_;
 };
-
-std::string engine_json(const Engine& engine, const Context* context) {
-  const PlanView view(engine, context);
-  Json json{{"Layers", Json::array()}, {"Bindings", Json::array()}};
-  for (const Step* step : view.steps()) json["Layers"].push_back(view.describe(*step));
-  for (const Port& port : engine.manifest().ports) {
-    if (!port.name.starts_with(kDebugPrefix)) json["Bindings"].push_back(port.name);
-  }
-  return dump(json);
-}
 
 class Inspector final : public Reporting<nv::IEngineInspector> {
  public:
@@ -222,15 +232,7 @@ class Inspector final : public Reporting<nv::IEngineInspector> {
     });
   }
   const char* getEngineInformation(nv::LayerInformationFormat format) const noexcept override {
-    return attempt(__func__, [&] {
-      if (format == nv::LayerInformationFormat::kJSON) return keep(engine_json(engine(), context()));
-      const PlanView view(engine(), context());
-      std::string text = "Layers:\n";
-      for (const Step* step : view.steps()) text += view.line(*step) + '\n';
-      text += "\nBindings:\n";
-      for (const Port& port : shared_->ports) text += port.name + '\n';
-      return keep(std::move(text));
-    });
+    return attempt(__func__, [&] { return keep(PlanView(engine(), context()).describe_all(format)); });
   }
 
  private:
@@ -255,6 +257,22 @@ nv::IEngineInspector* make_inspector(std::shared_ptr<SharedEngine> shared, const
 nvinfer1::IHostMemory* ingot::describeLayers(nvinfer1::IExecutionContext& context) noexcept {
   return api::reporter_of(context).attempt(__func__, [&] {
     const Context& inner = *api::context_of(context);
-    return api::host_memory(Blob::copy_of(api::engine_json(inner.engine(), &inner)));
+    return api::host_memory(
+        Blob::copy_of(api::PlanView(inner.engine(), &inner).describe_all(nvinfer1::LayerInformationFormat::kJSON)));
+  });
+}
+
+nvinfer1::IHostMemory* ingot::describeStoredLayers(const void* data, size_t size, const char* target,
+                                                   nvinfer1::LayerInformationFormat format,
+                                                   nvinfer1::ILogger& logger) noexcept {
+  return api::Reporter(logger).attempt(__func__, [&] {
+    const EngineFile file = EngineFile::read(api::borrow(data, size));
+    const std::vector<std::string> targets = file.targets();
+    require(!targets.empty(), "the engine has no plan by this release of Ingot");
+    const std::string_view wanted = api::text_of(target);
+    const std::vector<Plan> plans = file.plans(std::ranges::contains(targets, wanted) ? wanted : targets.front());
+    require(!plans.empty(), "the engine's plan has no profile");
+    const api::PlanView view(file.manifest(), std::make_shared<Plan>(plans.front()));
+    return api::host_memory(Blob::copy_of(view.describe_all(format)));
   });
 }

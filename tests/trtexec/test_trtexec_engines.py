@@ -25,6 +25,22 @@ def test_a_plan_only_engine_is_tied_to_its_target(trtexec, digits):
     assert all(word in log.out for word in ("sm_90", "tensorX", "logits"))
 
 
+def test_the_layers_that_are_listed_are_those_of_the_stored_plan(trtexec, digits):
+    def tactics(*arguments):
+        log = trtexec(*arguments, "--device=cpu", "--skipInference", "--exportLayerInfo=layers.json")
+        assert "planning it again" not in log.err
+        return [layer["TacticName"] for layer in trtexec.json("layers.json")["Layers"]]
+
+    on_the_cpu = tactics(digits)
+    assert tactics(digits, "--targetArch=sm_90", "--saveEngine=m.plan") == tactics("--loadEngine=m.plan") != on_the_cpu
+    assert tactics(digits, "--targetArch=sm_90,cpu") == on_the_cpu
+
+
+def test_the_layers_of_an_earlier_release_are_those_of_a_new_plan(trtexec, source_dir):
+    log = trtexec(f"--loadEngine={source_dir}/tests/build/stored/v1_layers.plan", "--dumpLayerInfo", "--skipInference")
+    assert "format version 1" in log.out and "LayerType: Convolution" in log.out
+
+
 def test_damage_is_found(trtexec, digits_engine):
     engine = bytearray(digits_engine.read_bytes())
     (trtexec.folder / "cut.plan").write_bytes(engine[:-100])

@@ -1,5 +1,7 @@
 #include "dumps.h"
 
+#include <ingot/engine.h>
+
 #include "files.h"
 #include "json.h"
 #include "npy.h"
@@ -63,6 +65,11 @@ void save_debug_tensors(const NamedTensors& outputs, const ReportOptions& option
   }
 }
 
+void report_layers(const ReportOptions& options, const auto& describe) {
+  if (options.dump_layers) info("Layer Information:\n{}", describe(nvinfer1::LayerInformationFormat::kONELINE));
+  if (!options.layers_file.empty()) write_file(options.layers_file, describe(nvinfer1::LayerInformationFormat::kJSON));
+}
+
 }  // namespace
 
 void dump_optimization_profiles(const nvinfer1::ICudaEngine& engine) {
@@ -79,13 +86,23 @@ void dump_layers(const nvinfer1::ICudaEngine& engine, const nvinfer1::IExecution
   if (!options.dump_layers && options.layers_file.empty()) return;
   const auto inspector = own(engine.createEngineInspector(), "inspect the engine");
   if (context != nullptr) check(inspector->setExecutionContext(context), "inspect the engine");
-  const auto describe = [&](nvinfer1::LayerInformationFormat format) {
+  report_layers(options, [&](nvinfer1::LayerInformationFormat format) {
     const char* text = inspector->getEngineInformation(format);
     check(text != nullptr, "inspect the engine");
-    return std::string_view(text);
+    return text;
+  });
+}
+
+bool dump_stored_layers(const nvinfer1::IHostMemory& engine, const char* target, const ReportOptions& options) {
+  const auto describe = [&](nvinfer1::LayerInformationFormat format) {
+    const ErrorsExpected of_another_release;
+    return Bytes(ingot::describeStoredLayers(engine.data(), engine.size(), target, format, library_logger()));
   };
-  if (options.dump_layers) info("Layer Information:\n{}", describe(nvinfer1::LayerInformationFormat::kONELINE));
-  if (!options.layers_file.empty()) write_file(options.layers_file, describe(nvinfer1::LayerInformationFormat::kJSON));
+  if (!describe(nvinfer1::LayerInformationFormat::kONELINE)) return false;
+  report_layers(options, [&](nvinfer1::LayerInformationFormat format) {
+    return std::string(view(own(describe(format).release(), "inspect the engine")));
+  });
+  return true;
 }
 
 void dump_tensors(const NamedTensors& inputs, const NamedTensors& outputs, const ReportOptions& options) {

@@ -86,20 +86,23 @@ void time_loading(IRuntime& runtime, const StoredEngine& stored) {
        Distribution({times.begin() + 1, times.end()}).mean(), kLoads);
 }
 
-/// Whether anything but --dumpLayerInfo needs the engine on this machine's device, which may not be its target.
+bool lists_layers(const ReportOptions& report) { return report.dump_layers || !report.layers_file.empty(); }
+
+/// Whether anything but a list of layers needs the engine on this machine's device, which may not be its target.
 bool must_load(const Options& options) {
   const ReportOptions& report = options.report;
-  const bool only_loads = options.onnx.empty() && options.save_engine.empty() && !report.dump_layers;
+  const bool only_loads = options.onnx.empty() && options.save_engine.empty() && !lists_layers(report);
   return !options.run.skip || only_loads || options.accuracy.check || options.run.time_refit ||
-         !options.refit_onnx.empty() || report.dump_refit || report.dump_optimization_profiles ||
-         !report.layers_file.empty();
+         !options.refit_onnx.empty() || report.dump_refit || report.dump_optimization_profiles;
 }
 
-/// An engine is described on any machine, but its layers are known only where it loads.
-void try_to_dump_layers(IRuntime& runtime, const StoredEngine& stored, const Options& options) {
+/// Those of a plan in the engine. Another release's plans cannot be read, so then of the plan that loading makes.
+void list_layers(IRuntime& runtime, const StoredEngine& stored, const Device& device, const ReportOptions& report) {
+  if (dump_stored_layers(stored.bytes ? *stored.bytes : *read_file(stored.path), device.getTarget(), report)) return;
+  if (!report.layers_file.empty()) return dump_layers(*stored.load(runtime), nullptr, report);
   try {
     const ErrorsExpected elsewhere;
-    dump_layers(*stored.load(runtime), nullptr, options.report);
+    dump_layers(*stored.load(runtime), nullptr, report);
   } catch (const Failure&) {
     info("The layers are not listed, since this engine does not load here; --verbose says why");
   }
@@ -126,7 +129,7 @@ void run(const Options& options) {
   const auto runtime = own(nvinfer1::createInferRuntime(library_logger()), "create the runtime");
   if (options.run.time_deserialize) return time_loading(*runtime, stored);
   if (!must_load(options)) {
-    if (options.report.dump_layers) try_to_dump_layers(*runtime, stored, options);
+    if (lists_layers(options.report)) list_layers(*runtime, stored, *device, options.report);
     return;
   }
 
