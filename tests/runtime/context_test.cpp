@@ -14,6 +14,8 @@
 
 static thread_local int64_t allocations = 0;
 
+// ThreadSanitizer does not let a program replace these.
+#if !__has_feature(thread_sanitizer)
 void* operator new(size_t size, const std::nothrow_t& /*tag*/) noexcept {
   ++allocations;
   return std::malloc(size);
@@ -24,6 +26,7 @@ void* operator new(size_t size) {
 }
 void operator delete(void* memory) noexcept { std::free(memory); }
 void operator delete(void* memory, size_t /*size*/) noexcept { std::free(memory); }
+#endif
 
 namespace ingot {
 namespace {
@@ -271,6 +274,7 @@ TEST(Engine, ServesManyThreads) {
 }
 
 TEST(Context, AllocatesNothingOnceItIsWarm) {
+  if (__has_feature(thread_sanitizer)) GTEST_SKIP() << "allocations cannot be counted";
   /// Does no work of its own, so that only the runtime is observed.
   struct Idle final : Kernel {
     void run(const Invocation& /*call*/) override {}

@@ -52,6 +52,7 @@ TEST(ThreadPool, RethrowsAndGoesOn) {
 }
 
 TEST(ThreadPool, HasAllItsThreadsAfterAFork) {
+  if (__has_feature(thread_sanitizer)) GTEST_SKIP() << "ThreadSanitizer lets a forked child start no thread";
   ThreadPool& pool = ThreadPool::with(3);
   gather_all_threads(pool);
   const pid_t child = fork();
