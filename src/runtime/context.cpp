@@ -104,6 +104,7 @@ uint64_t unpredictable_number() {
 }
 
 bool overlap(const Binding& a, const Binding& b) {
+  if (!a.memory || !b.memory) return false;
   return std::less()(a.memory, b.memory + b.bytes) && std::less()(b.memory, a.memory + a.bytes);
 }
 

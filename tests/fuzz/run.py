@@ -58,6 +58,7 @@ def npy_seeds():
 SEEDS = {
     "calibration_cache": lambda: [
         b"TRT-101600-EntropyCalibration2\nx: 3c010a14\nconv:0: 0\n",
+        b"TRT-101600-MinMaxCalibration\n#ingot-layer bytes " + b"3f800000" * 9 + b" conv: 0\n",
         b"\xef\xbb\xbfTRT-8601-MinMaxCalibration\r\n(Unnamed Layer* 0): 3f800000\r\n",
     ],
     "engine": engine_seeds,
