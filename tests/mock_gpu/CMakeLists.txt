@@ -11,6 +11,8 @@ file(CONFIGURE OUTPUT idle.cpp CONTENT "#include \"mock_gpu/idle.h\"\n${lines}\n
 
 set(folder ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/mock_gpu)
 add_library(mock_gpu SHARED driver.cpp ${CMAKE_CURRENT_BINARY_DIR}/idle.cpp)
+# Their signatures are not those that they are called by.
+set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/idle.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
 target_link_libraries(mock_gpu PRIVATE ingot_test_options)
 target_include_directories(mock_gpu SYSTEM PRIVATE ${INGOT_CUDA_INCLUDE})
 set_target_properties(mock_gpu PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${folder})
