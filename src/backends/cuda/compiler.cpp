@@ -2,8 +2,12 @@
 
 #include <nvrtc.h>
 
+#include <algorithm>
+#include <array>
 #include <filesystem>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <vector>
 
 #include "backends/cuda/kernel_headers.h"
@@ -18,7 +22,7 @@ namespace {
 constexpr int64_t kCacheBytes = int64_t{1} << 30;
 
 struct Nvrtc {
-  SharedLibrary library = open_library("libnvrtc.so.13");
+  SharedLibrary library;
   INGOT_IMPORT(nvrtcVersion);
   INGOT_IMPORT(nvrtcGetErrorString);
   INGOT_IMPORT(nvrtcCreateProgram);
@@ -30,7 +34,7 @@ struct Nvrtc {
   INGOT_IMPORT(nvrtcGetCUBIN);
 
   /// NVRTC opens its built-ins by their bare name, and the copy in NVIDIA's wheel does not search its own folder.
-  Nvrtc() {
+  explicit Nvrtc(SharedLibrary opened) : library(opened) {
     int major = 0, minor = 0;
     check(nvrtcVersion(&major, &minor));
     const auto builtins = library.path().replace_filename(fmt::format("libnvrtc-builtins.so.{}.{}", major, minor));
@@ -44,7 +48,7 @@ struct Nvrtc {
 
 const Nvrtc& nvrtc() {
   try {
-    static const Nvrtc kNvrtc;
+    static const Nvrtc kNvrtc(open_library("libnvrtc.so.13"));
     return kNvrtc;
   } catch (const Error& error) {
     throw error.within("building for a GPU needs NVRTC 13")
@@ -52,8 +56,58 @@ const Nvrtc& nvrtc() {
   }
 }
 
+/// One thread's use of an NVRTC. A quarter of a compilation runs under a lock of the whole library, so one instance
+/// keeps only four cores busy. Further ones are loaded when more threads compile at once.
+class Seat {
+ public:
+  Seat() {
+    static std::array<Instance, kMostInstances> instances;
+    const std::scoped_lock lock(mutex());
+    const auto with_room = std::ranges::find_if(instances, [](const Instance& each) { return each.users < kUsers; });
+    instance_ =
+        &*(with_room != instances.end() ? with_room : std::ranges::min_element(instances, {}, &Instance::users));
+    is_first_ = instance_ == instances.data();
+    ++instance_->users;
+  }
+  Seat(const Seat&) = delete;
+  ~Seat() {
+    const std::scoped_lock lock(mutex());
+    --instance_->users;
+  }
+
+  const Nvrtc& api() const {
+    const Nvrtc& original = nvrtc();
+    if (is_first_) return original;
+    std::call_once(instance_->loaded, [&] {
+      try {
+        instance_->copy.emplace(load_again(original.library));
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the original does the same work, only later.
+      }
+    });
+    return instance_->copy ? *instance_->copy : original;
+  }
+
+ private:
+  static constexpr int kMostInstances = 4, kUsers = 4;
+
+  struct Instance {
+    int users = 0;
+    std::once_flag loaded;
+    std::optional<Nvrtc> copy;
+  };
+
+  static std::mutex& mutex() {
+    static std::mutex seats;
+    return seats;
+  }
+
+  Instance* instance_;
+  bool is_first_;
+};
+
 Blob run_nvrtc(const Launch& launch, const std::string& architecture) {
-  const Nvrtc& api = nvrtc();
+  const Seat seat;
+  const Nvrtc& api = seat.api();
   std::vector<const char*> paths, texts;
   for (const auto& [path, text] : kernel_headers()) {
     paths.push_back(path);

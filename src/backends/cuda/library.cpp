@@ -1,8 +1,11 @@
 #include "backends/cuda/library.h"
 
 #include <dlfcn.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <filesystem>
+#include <fstream>
 #include <mutex>
 #include <set>
 
@@ -51,6 +54,20 @@ SharedLibrary open_library(std::string_view soname) {
     refuse_older_versions(soname);
     throw;
   }
+}
+
+SharedLibrary load_again(const SharedLibrary& library) {
+  // The loader knows a library by its inode and by its name, so the copy stays open to keep that name from being
+  // reused.
+  constexpr unsigned kCloseOnExec = 1;
+  const long copy = syscall(SYS_memfd_create, "ingot", kCloseOnExec);
+  const std::string name = fmt::format("/proc/self/fd/{}", copy);
+  const Blob bytes = map_file(library.path());
+  if (!std::ofstream(name, std::ios::binary).write(bytes.text().data(), std::ssize(bytes.text())).flush()) {
+    close(static_cast<int>(copy));
+    unsupported("cannot copy {}", library.path().string());
+  }
+  return SharedLibrary(name);
 }
 
 void* find_function(const SharedLibrary& library, const char* name) {

@@ -12,6 +12,10 @@ namespace ingot::cuda {
 /// Throws kUnsupported with the loader's message, or with the older version that is there instead.
 SharedLibrary open_library(std::string_view soname);
 
+/// Loads the library once more, with globals of its own. It takes the file's size in memory for as long as the process
+/// runs. Throws kUnsupported where the system allows no such thing.
+SharedLibrary load_again(const SharedLibrary& library);
+
 /// Throws kUnsupported if the library lacks the function.
 void* find_function(const SharedLibrary& library, const char* name);
 
