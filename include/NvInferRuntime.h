@@ -351,7 +351,7 @@ class IRuntime : public IReporting {
   int32_t getDLACore() const noexcept { return -1; }
   /// Logs an error unless `core` is -1.
   virtual void setDLACore(int32_t core) noexcept = 0;
-  /// False refuses engines that hold plugin libraries. True by default.
+  /// Engines that hold plugin libraries are refused until this is set.
   virtual void setEngineHostCodeAllowed(bool allowed) noexcept = 0;
   virtual bool getEngineHostCodeAllowed() const noexcept = 0;
 

@@ -149,7 +149,11 @@ def run(args: argparse.Namespace, bench: Bench) -> bool:
         passed = args.only in ("time", "builds") or check_all(args, trtexec, samples)
     if args.only == "builds":
         ready = [sample.result() for sample in samples.values()]
-        print(markdown(TITLES, [measure_builds(trtexec, sample, build_arguments(sample, "fp16")) for sample in ready]))
+        rows = []
+        for sample in ready:
+            rows.append(measure_builds(trtexec, sample, build_arguments(sample, "fp16")))
+            report(", ".join(rows[-1]))
+        print(markdown(TITLES, rows))
     elif args.only != "check":
         with tempfile.TemporaryDirectory() as scratch:
             timer = Timer(trtexec, Path(scratch), args.seconds, not args.warm_cache, args.profiles, bench.on_cpu)

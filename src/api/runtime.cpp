@@ -16,7 +16,8 @@ class Runtime final : public Reporting<nv::IRuntime> {
     return attempt(call, [&] {
       EngineFile file = EngineFile::read(source());
       require(allows_host_code_ || !embeds_plugin_libraries(file.manifest().settings),
-              "the engine holds plugin libraries, which setEngineHostCodeAllowed(false) forbids");
+              "the engine holds plugin libraries, which would run on this host; if you trust it, call "
+              "setEngineHostCodeAllowed(true)");
       return load(std::move(file), allocator_, reporter());
     });
   }
@@ -40,7 +41,7 @@ class Runtime final : public Reporting<nv::IRuntime> {
   bool getEngineHostCodeAllowed() const noexcept override { return allows_host_code_; }
 
  private:
-  bool allows_host_code_ = true;
+  bool allows_host_code_ = false;
   OfferedLogger offered_;
   nv::IGpuAllocator* allocator_ = nullptr;
 };

@@ -285,15 +285,15 @@ TEST_F(Plugins, ShareAResourceUntilItsLastUserGoes) {
   EXPECT_NE(registry.releasePluginResource("key"), 0);
 }
 
-TEST_F(Plugins, AnEngineThatHoldsALibraryCanBeForbidden) {
+TEST_F(Plugins, AnEngineThatHoldsALibraryLoadsOnlyIfAllowed) {
   const char* path = "examples/digits/seven.npy";
   config->setPluginsToSerialize(&path, 1);
   EXPECT_STREQ(config->getPluginToSerialize(config->getNbPluginsToSerialize() - 1), path);
   EXPECT_FALSE(build({&doubled(input("x", {1}))}));
-  EXPECT_TRUE(logger.said("the engine's copy of 'seven.npy'"));
-  runtime->setEngineHostCodeAllowed(false);
+  EXPECT_TRUE(logger.said("setEngineHostCodeAllowed(true)"));
+  runtime->setEngineHostCodeAllowed(true);
   EXPECT_FALSE(build());
-  EXPECT_TRUE(logger.said("setEngineHostCodeAllowed"));
+  EXPECT_TRUE(logger.said("the engine's copy of 'seven.npy'"));
 }
 
 }  // namespace

@@ -127,6 +127,7 @@ void run(const Options& options) {
   if (options.report.dump_layers) stored.describe();
 
   const auto runtime = own(nvinfer1::createInferRuntime(library_logger()), "create the runtime");
+  runtime->setEngineHostCodeAllowed(true);
   if (options.run.time_deserialize) return time_loading(*runtime, stored);
   if (!must_load(options)) {
     if (lists_layers(options.report)) list_layers(*runtime, stored, *device, options.report);
